@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+ROOMS := workbench probes interventions experiments app
+
+.PHONY: demo test lint browser
+
+demo: $(READY)
+	$(BIN)/forkpoint demo
+
+test: lint browser
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	MYPYPATH=.venv/typing $(BIN)/mypy -m forkpoint $(ROOMS:%=-p forkpoint.%)
+	$(BIN)/lint-imports
+
+# The click test drives Chromium. Without one it skips and says so, except in CI.
+browser:
+	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null \
+		|| (apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "forkpoint needs Python 3.11 or later: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# mypy finds a package by its folder's name, and this one is the checkout itself.
+	@mkdir -p .venv/typing && ln -sfn ../.. .venv/typing/forkpoint
+	@touch $@

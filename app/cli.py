@@ -1,0 +1,231 @@
+"""The `forkpoint` command. Each subcommand imports what it needs, so that `--help` is instant."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..workbench.errors import InputError
+from ..workbench.storage.run import Run
+
+cli = typer.Typer(
+    help="What did RL change? Compare a base model with its RL-trained version, token by token.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a config key, as in steps.patch.decisions=16."
+    ),
+]
+ModelName = Annotated[
+    str,
+    typer.Argument(
+        help="A folder, an adapter, or a hub id: ORG/NAME, ORG/NAME/SUBFOLDER, ORG/NAME@REVISION."
+    ),
+]
+
+
+@cli.command()
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(help="The run folder; by default a new one in runs/.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run the main job on the bundled pair: a few minutes on two cores."""
+    from ..experiments.cookbook import recipe_path
+
+    fresh = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in count(1))
+    run(recipe_path("demo"), out or next(p for p in fresh if not p.exists()), assignments)
+
+
+@cli.command()
+def init(
+    recipe: Annotated[str, typer.Argument(help="demo or simplerl.")] = "demo",
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("experiment.yaml"),
+) -> None:
+    """Write a commented config to edit."""
+    from ..experiments.cookbook import recipe_text
+    from ..workbench.storage.files import atomic
+
+    text = recipe_text(recipe)
+    if out.exists():
+        raise InputError(f"{out} already exists. Name another file with --out.")
+    with atomic(out) as partial:
+        partial.write_text(text, encoding="utf-8")
+    print(f"Wrote {out}. Edit it, then: {_command('run', out, '--out', 'runs/first')}")
+
+
+@cli.command()
+def check(
+    base: ModelName,
+    rl: ModelName,
+    dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Can these two models be compared? Loads no weights."""
+    from ..workbench.models import pair
+    from .terminal import print_preflight
+
+    report = pair.check(_model(base), _model(rl), dtype=dtype, device=device)  # type: ignore[arg-type]
+    if as_json:
+        print(json.dumps(report.as_dict(), indent=2))
+    else:
+        print_preflight(report)
+    if report.refusals:
+        raise InputError(report.refusals[0])
+
+
+@cli.command()
+def run(
+    config: Annotated[Path, typer.Argument(help="A YAML config.")],
+    out: Annotated[Path, typer.Option(help="The run folder. Work that it holds is reused.")],
+    assignments: Assignments = None,
+) -> None:
+    """Run an experiment, or resume it."""
+    from ..experiments import runner
+    from ..experiments.config_file import parse_assignment
+    from .terminal import print_findings
+
+    print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
+    print(f"\nTo see the tokens, open the app: {_command('app', out)}")
+
+
+@cli.command()
+def show(folder: RunFolder, as_json: AsJson = False) -> None:
+    """Print a run's findings."""
+    stored = Run.open(folder)
+    if as_json:
+        shown = {
+            "headline": stored.headline,
+            "warnings": stored.record["warnings"],
+            "steps": stored.steps,
+        }
+        print(json.dumps(shown, indent=2))
+    else:
+        from .terminal import print_findings
+
+        print_findings(stored)
+
+
+@cli.command()
+def export(
+    folder: RunFolder,
+    out: Annotated[Path, typer.Option(help="The file to write.")],
+    format: Annotated[str | None, typer.Option(help="reasonmaxxer.")] = None,
+    gate: Annotated[
+        str | None, typer.Option(metavar="entropy=NATS", help="Which tokens are decisions.")
+    ] = None,
+    step: Annotated[
+        str | None, typer.Option(help="Which export step; by default the first.")
+    ] = None,
+) -> None:
+    """Write a correction dataset. Options that are not given come from the run's export step."""
+    from ..experiments.config_file import parse_assignment
+    from ..experiments.exporting import export_run
+
+    options: dict[str, Any] = {"format": format} if format else {}
+    if gate:
+        if "=" not in gate:
+            raise InputError(f"'{gate}' is not a gate. Write it as --gate entropy=1.4")
+        options["gate"] = dict([parse_assignment(gate)])
+    print(export_run(Run.open(folder), out, step, options), f"Wrote {out}", sep="\n")
+
+
+@cli.command()
+def read(
+    file: Annotated[Path, typer.Argument(help="JSONL, JSON, CSV or Parquet.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show how a file of problems is understood."""
+    from ..workbench.problems.reader import read_problems
+
+    for problem in read_problems(file):
+        row = {"problem_id": problem.id, "question": problem.question, "answer": problem.answer}
+        print(
+            json.dumps(row)
+            if as_json
+            else f"{problem.id}: {problem.question!r} -> {problem.answer}"
+        )
+
+
+@cli.command()
+def grade(
+    file: Annotated[Path, typer.Argument(help="Rows of `response` and `gold`.")],
+    reward: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="Your own grader.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Grade responses against gold answers."""
+    from ..workbench.grading.grader import Grading
+    from ..workbench.grading.responses import grade_file
+    from .terminal import print_verdicts
+
+    verdicts = grade_file(file, Grading(reward=reward))
+    if as_json:
+        for verdict in verdicts:
+            print(json.dumps(verdict._asdict()))
+    else:
+        print_verdicts(verdicts)
+
+
+@cli.command()
+def app(
+    folder: Annotated[
+        Path, typer.Argument(metavar="[DIR]", help="A run, or a folder of runs.")
+    ] = Path(),
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="By default the first free one from 8501.")
+    ] = None,
+) -> None:
+    """Browse runs in the Streamlit app, on 127.0.0.1."""
+    from .server import serve
+
+    serve(folder, port)
+
+
+def _model(name: str) -> dict[str, str]:
+    if Path(name).expanduser().exists() or name.startswith(("/", ".", "~")):
+        return {"path": name}
+    name, _, revision = name.partition("@")
+    parts = name.split("/")
+    spec = {"path": "/".join(parts[:2]), "subfolder": "/".join(parts[2:]), "revision": revision}
+    return {key: value for key, value in spec.items() if value or key == "path"}
+
+
+def _command(*arguments: object) -> str:
+    """A forkpoint command that works as typed, also where its environment is not activated."""
+    program = "forkpoint" if shutil.which("forkpoint") else sys.argv[0]
+    return shlex.join([program, *map(str, arguments)])
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        cli()
+    except ValueError as error:
+        from pydantic import ValidationError
+
+        from ..workbench.values import explain
+
+        if not isinstance(error, InputError | ValidationError):
+            raise
+        print(
+            f"Error: {explain(error) if isinstance(error, ValidationError) else error}",
+            file=sys.stderr,
+        )
+        sys.exit(2)

@@ -1,0 +1,90 @@
+"""Results as text on stdout."""
+
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.table import Table
+
+from ..workbench.storage.run import Run
+
+if TYPE_CHECKING:
+    from ..workbench.grading.grader import Verdict
+    from ..workbench.models.preflight import Preflight
+
+_STATUS_STYLES = {"warning": "yellow", "refused": "bold red"}
+
+
+def _console() -> Console:
+    # Findings quote model text, which must not be read as markup.
+    width = min(shutil.get_terminal_size((100, 24)).columns, 120)
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def print_findings(run: Run) -> None:
+    console = _console()
+
+    def say(text: str, style: str = "", bullet: str = "") -> None:
+        if console.is_terminal:  # In a pipe, a sentence stays on one line, for grep.
+            indent = " " * len(bullet)
+            text = textwrap.fill(
+                text, console.width - len(bullet), break_long_words=False, break_on_hyphens=False
+            )
+            text = text.replace("\n", f"\n{indent}")
+        console.print(bullet + text, style=style, soft_wrap=True)
+
+    if run.headline:
+        say(run.headline, "bold")
+        console.print()
+    for role, model in run.record["steps"][0]["models"].items():
+        say(f"{role + ':':<6}{model['source']}", "dim")
+    for warning in run.record["warnings"]:
+        say(f"Warning: {warning}", "yellow")
+    for step in run.steps:
+        console.print()
+        if step["state"] != "done":
+            say(f"{step['id']}: {step['state']}. Run the same command again to resume.", "yellow")
+            continue
+        say(f"{step['id']} ({step['seconds']:.0f} s)", "bold cyan")
+        for finding in [*step["findings"], *(f"Wrote {file}" for file in step["files"])]:
+            say(finding, bullet="  - ")
+    console.print()
+    say("Brackets hold 95% intervals, by bootstrap over problems.", "dim")
+
+
+def print_preflight(report: "Preflight") -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("check", "", "base", "rl", "note"):
+        table.add_column(heading, overflow="fold", max_width=44 if heading == "note" else 22)
+    for check in report.checks:
+        values = [_cell(check.name, value) for value in (check.base, check.rl)]
+        name = check.name.removesuffix("_bytes").replace("_", " ").replace("rope", "RoPE")
+        note = "" if check.status == "refused" else check.note
+        style = _STATUS_STYLES.get(check.status)
+        table.add_row(name, check.status, *values, note, style=style)
+    console = _console()
+    console.print(table)
+    if not report.refusals:
+        console.print("\nThese two models can be compared.", style="bold")
+
+
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "none"}[value]
+    if isinstance(value, int):
+        return f"{value / 1e9:.2f} GB" if name.endswith("_bytes") else f"{value:,}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key.removeprefix('rope_')} {item}" for key, item in value.items())
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def print_verdicts(verdicts: Iterable["Verdict"]) -> None:
+    counts = Counter[str]()
+    for number, verdict in enumerate(verdicts, 1):
+        word = {True: "right", False: "wrong", None: "ungraded"}[verdict.correct]
+        counts[word] += 1
+        print(f"{number:>5}  {word:<9} {verdict.grade_error or verdict.answer or ''}".rstrip())
+    print(", ".join(f"{counts[word]:,} {word}" for word in ("right", "wrong", "ungraded")))

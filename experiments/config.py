@@ -1,0 +1,92 @@
+"""An experiment's config: its schema, and turning what people type into it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from ..workbench.errors import InputError, suggest
+from ..workbench.grading.grader import Grading
+from ..workbench.models.spec import PairSpec
+from ..workbench.problems.reader import ProblemSource
+from ..workbench.prompts import Prompt
+from ..workbench.task import Sampling
+from ..workbench.values import Value, explain
+from .steps import CATALOG, Step
+
+
+class Experiment(Value):
+    pair: PairSpec
+    problems: ProblemSource | None = None
+    prompt: Prompt | None = None
+    """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
+    sampling: Sampling = Sampling()
+    grading: Grading = Grading()
+    steps: tuple[Step, ...] = ()
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key with its value, and absolute paths. It parses back to this experiment."""
+        steps = [{step.name: step.model_dump(mode="json")} for step in self.steps]
+        return self.model_dump(mode="json", exclude={"steps"}) | {"steps": steps}
+
+
+def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
+    """Validate a config whose paths are relative to `folder`."""
+    settings = _validated(Experiment, {k: v for k, v in raw.items() if k != "steps"}, folder, "")
+    steps = []
+    for name, options in step_entries(raw):
+        for section in ("pair", "problems", "sampling"):
+            override, shared = options.get(section), getattr(settings, section)
+            # A step that names other problems does not inherit how the first ones are read.
+            if isinstance(override, dict) and shared and not {"path", "dataset"} & set(override):
+                options = options | {section: shared.model_dump(mode="json") | override}
+        step = _validated(CATALOG[name], options, folder, f"steps.{options['id']}")
+        if step.needs_problems and not (step.problems or settings.problems):
+            raise InputError(
+                f"The step '{step.id}' needs problems, and the config has none. "
+                "Add `problems: {path: FILE}`."
+            )
+        steps.append(step)
+    return settings.model_copy(update={"steps": tuple(steps)})
+
+
+def step_entries(raw: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Each step's name and options. The options always hold an id."""
+    if not isinstance(raw.get("steps"), list | tuple) or not raw["steps"]:
+        stray = [key for key in raw if key not in Experiment.model_fields]
+        raise InputError(
+            f"The config has an unknown key '{stray[0]}'. "
+            f"{suggest(str(stray[0]), Experiment.model_fields)}"
+            if stray
+            else "The config needs `steps`, as a list. For example: `steps: [profile]`."
+        )
+    entries, unnamed = [], Counter[str]()
+    for number, entry in enumerate(raw["steps"], 1):
+        entry = {entry: None} if isinstance(entry, str) else entry
+        if not isinstance(entry, dict) or len(entry) != 1:
+            raise InputError(
+                f"Step {number} must be one name with its options beneath it, such as "
+                "`- profile: {policy: rl}`. Check its indentation."
+            )
+        [(name, options)] = entry.items()
+        if name not in CATALOG:
+            raise InputError(f"There is no step '{name}'. {suggest(str(name), CATALOG)}")
+        if not isinstance(options, dict | None):
+            raise InputError(f"The options of '{name}' must be a mapping, such as {{key: value}}.")
+        options = dict(options or {})
+        if "id" not in options:
+            unnamed[name] += 1
+            options["id"] = name if unnamed[name] == 1 else f"{name}_{unnamed[name]}"
+        entries.append((name, options | {"id": str(options["id"])}))
+    repeated, count = Counter(options["id"] for _, options in entries).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} steps have the id '{repeated}'. Give each its own.")
+    return entries
+
+
+def _validated(schema: type[BaseModel], raw: dict[str, Any], folder: Path, place: str) -> Any:
+    try:
+        return schema.model_validate(raw, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(explain(error, place)) from error

@@ -1,0 +1,109 @@
+"""Reading a config file, and changing keys of it from outside."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..workbench.errors import InputError, suggest
+from .config import Experiment, parse_experiment, step_entries
+
+_PATH_KEYS = ("path", "problems", "base", "rl", "contrasts")
+
+
+def load_experiment(
+    config: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Experiment:
+    if isinstance(config, Mapping):
+        raw, folder = copy.deepcopy(dict(config)), Path()
+    else:
+        raw, folder = _read(Path(config)), Path(config).parent
+    raw["steps"] = [{name: options} for name, options in step_entries(raw)]
+    for key, value in overrides.items():
+        # A path typed in a shell is often meant from there, and not from the config's folder.
+        is_path = key.split(".")[-1] in _PATH_KEYS and isinstance(value, str)
+        if is_path and not (folder / value).exists() and Path(value).exists():
+            value = str(Path(value).resolve())
+        _assign(raw, key, value)
+    return parse_experiment(raw, folder)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """`key.path=value`, with the value read as YAML."""
+    key, equals, value = assignment.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"'{assignment}' is not key=value. For example: sampling.samples=8")
+    try:
+        return key.strip(), yaml.load(value, _Loader)
+    except yaml.YAMLError:
+        return key.strip(), value
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        raw = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(
+            f"The config {path} cannot be read ({error.strerror}). Check the path; "
+            "`forkpoint init` writes one to start from."
+        ) from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"{path}{line} is not valid YAML: {error.problem}. Indent with spaces, and quote text "
+            "that holds ':' or braces; inside double quotes, write a backslash as two."
+        ) from error
+    except yaml.YAMLError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text. Give a YAML config, saved as UTF-8."
+        ) from error
+    if not isinstance(raw, dict):
+        raise InputError(
+            f"{path} is empty or holds no keys. `forkpoint init` writes a config to start from."
+        )
+    return raw
+
+
+def _assign(raw: dict[str, Any], dotted: str, value: Any) -> None:
+    *route, last = dotted.split(".")
+    target = raw
+    if route[:1] == ["steps"]:
+        by_id = {options["id"]: options for entry in raw["steps"] for options in entry.values()}
+        step_id = [*route, last][1]
+        if step_id not in by_id:
+            raise InputError(f"There is no step with the id '{step_id}'. {suggest(step_id, by_id)}")
+        if len(route) == 1:
+            raise InputError(f"Name one of the step's options, as in steps.{step_id}.KEY=value.")
+        target, route = by_id[step_id], route[2:]
+    for key in route:
+        inner = target.get(key)
+        if isinstance(inner, str):  # A short spelling.
+            inner = {
+                ("template" if "{question}" in inner else "name")
+                if key == "prompt"
+                else "path": inner
+            }
+        if not isinstance(inner, dict | None):
+            raise InputError(f"{dotted} cannot be set, because `{key}` has no keys. Set it whole.")
+        # A copy, since a YAML alias may share the mapping with another place.
+        target[key] = dict(inner or {})
+        target = target[key]
+    target[last] = value
+    if dotted == "steps":
+        raw["steps"] = [{name: options} for name, options in step_entries(raw)]

@@ -1,0 +1,173 @@
+"""What a step works with: its pair and task, and results that are computed once and kept.
+
+Every result is a shard named by the hash of its inputs. Asking for one that exists reads it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..probes import noise
+from ..probes.token_profile import profile_with_progress
+from ..workbench import progress
+from ..workbench.engine.policy import Policy
+from ..workbench.errors import InputError
+from ..workbench.models.pair import ModelPair
+from ..workbench.models.spec import Role
+from ..workbench.models.vocabulary import token_bytes
+from ..workbench.rollouts import generate, grade_responses
+from ..workbench.storage.shards import load_shard, shard_name, write_shard
+from ..workbench.storage.tables import make_table
+from ..workbench.task import EncodedProblem, Task
+from ..workbench.values import digest
+
+# A shard is the most that an interruption can cost, for each policy in flight.
+_RESPONSES_PER_SHARD = 128
+_TOKENS_PER_SHARD = 32_768
+
+
+class Context:
+    def __init__(
+        self, folder: Path, step_id: str, pair: ModelPair, task: Task | None, scope: str, top_k: int
+    ) -> None:
+        """`scope` goes before rollout ids, to keep them apart where a step has its own settings."""
+        self.folder, self.step_id, self.pair = folder, step_id, pair
+        self._task, self._scope, self._top_k = task, scope, top_k
+        self.prompts = task.encode(pair) if task else []
+        self.tables: dict[str, list[str]] = defaultdict(list)
+        """The shards that this step has used."""
+        self.computed = False
+
+    @property
+    def task(self) -> Task:
+        if self._task is None:
+            raise InputError("This step needs problems. Add `problems: {path: FILE}`.")
+        return self._task
+
+    def cached(
+        self,
+        table: str,
+        inputs: Any,
+        compute: Callable[[], pd.DataFrame],
+        if_stored: Callable[[], None] = lambda: None,
+    ) -> pd.DataFrame:
+        """A shard of one of the step's tables, computed only if the folder does not hold it."""
+        frame = self._load(table, inputs)
+        if frame is None:
+            frame = compute()
+            self._write(table, inputs, frame)
+        else:
+            if_stored()
+        if (name := shard_name(table, digest(inputs))) not in self.tables[table]:
+            self.tables[table].append(name)
+        return frame
+
+    def save(self, table: str, frame: pd.DataFrame) -> None:
+        """Keep one of the step's own results, which is cheap to make afresh."""
+        self.cached(table, [self.step_id, frame.to_dict("list")], lambda: frame)
+
+    def plain_rollouts(self, role: Role) -> pd.DataFrame:
+        return self.rollouts([Policy(role)])
+
+    def rollouts(self, policies: Sequence[Policy]) -> pd.DataFrame:
+        task = self.task
+        problems = [
+            {"problem_id": p.id, "question": p.question, "answer": p.answer} for p in task.problems
+        ]
+        self.cached("problems", problems, partial(make_table, "problems", problems))
+        self._vocabulary()
+        size = max(1, _RESPONSES_PER_SHARD // task.sampling.samples)
+        names = policies[0].name if len(policies) == 1 else f"{len(policies)} policies"
+        total = len(problems) * task.sampling.samples * len(policies)
+        graded = []
+        with progress.task(f"Sampling {total:,} responses from {names}", total) as advance:
+            for start in range(0, len(problems), size):
+                chunk = slice(start, start + size)
+                for responses in self._responses(self.prompts[chunk], policies, advance):
+                    graded.append(self._graded(responses, problems[chunk]))
+        return pd.concat(graded, ignore_index=True)
+
+    def tokens(self, rollouts: pd.DataFrame, top_k: int | None = None) -> Iterator[pd.DataFrame]:
+        """The rollouts' profile, a shard at a time."""
+        top_k = top_k or self._top_k
+        with progress.task(f"Profiling {len(rollouts):,} responses", len(rollouts)) as advance:
+            for chunk in _by_tokens(rollouts):
+                inputs = [self.pair.fingerprint("base", "rl"), _identity(chunk), top_k]
+                compute = partial(profile_with_progress, self.pair, chunk, top_k, advance)
+                yield self.cached("tokens", inputs, compute, if_stored=partial(advance, len(chunk)))
+
+    def noise_floor(self, rollouts: pd.DataFrame) -> pd.DataFrame:
+        some = rollouts.head(noise.ROLLOUTS)
+        inputs = [self.pair.fingerprint("base"), _identity(some)]
+        return self.cached("noise_floor", inputs, partial(noise.noise_floor, self.pair, some))
+
+    def _responses(
+        self,
+        prompts: Sequence[EncodedProblem],
+        policies: Sequence[Policy],
+        advance: Callable[[int], None],
+    ) -> list[pd.DataFrame]:
+        """Each policy's responses. They are kept ungraded too, so a new grader samples nothing."""
+        pair, task = self.pair, self.task
+        shared = [
+            self._scope,
+            prompts,
+            task.sampling.model_copy(update={"batch_size": None}),
+            [task.prompt.stop, sorted(pair.end_tokens), pair.context_length],
+        ]
+        inputs = {p: [*shared, p.name, pair.fingerprint(*p.roles)] for p in policies}
+        found = {
+            p: frame for p in policies if (frame := self._load("responses", inputs[p])) is not None
+        }
+        advance(sum(map(len, found.values())))
+        # Missing policies are sampled together, since they share most of their work.
+        if missing := [policy for policy in policies if policy not in found]:
+            fresh = generate(pair, task, prompts, missing, advance)
+            fresh["rollout_id"] = self._scope + fresh.rollout_id
+            for policy in missing:
+                found[policy] = fresh[fresh.policy == policy.name]
+                self._write("responses", inputs[policy], found[policy])
+        return [found[policy] for policy in policies]
+
+    def _graded(self, responses: pd.DataFrame, problems: list[dict[str, Any]]) -> pd.DataFrame:
+        inputs = [responses.to_dict("list"), problems, self.task.grading.fingerprint]
+        stored = self._load("rollouts", inputs)
+        if stored is not None and stored.grade_error.notna().any():
+            # A failure may have been passing, such as a reward's server being down.
+            self._write("rollouts", inputs, grade_responses(self.task, responses))
+        return self.cached("rollouts", inputs, partial(grade_responses, self.task, responses))
+
+    def _vocabulary(self) -> None:
+        def spell() -> pd.DataFrame:
+            spelt = token_bytes(self.pair.tokenizer, self.pair.vocab_size)
+            return make_table("vocabulary", {"token_id": range(len(spelt)), "bytes": spelt})
+
+        self.cached("vocabulary", self.pair.vocabulary_fingerprint, spell)
+
+    def _load(self, table: str, inputs: Any) -> pd.DataFrame | None:
+        return load_shard(self.folder / shard_name(table, digest(inputs)))
+
+    def _write(self, table: str, inputs: Any, frame: pd.DataFrame) -> None:
+        write_shard(self.folder / shard_name(table, digest(inputs)), table, frame)
+        self.computed = True
+
+
+def _identity(rollouts: pd.DataFrame) -> dict[Any, Any]:
+    return rollouts[["rollout_id", "prompt_ids", "token_ids"]].to_dict("list")
+
+
+def _by_tokens(rollouts: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    start = tokens = 0
+    for stop, ids in enumerate(rollouts.token_ids, 1):
+        tokens += len(ids)
+        if (
+            tokens >= _TOKENS_PER_SHARD
+            or stop - start == _RESPONSES_PER_SHARD
+            or stop == len(rollouts)
+        ):
+            yield rollouts.iloc[start:stop]
+            start, tokens = stop, 0

@@ -1,0 +1,24 @@
+"""The configs that ship with forkpoint."""
+
+import json
+import re
+from pathlib import Path
+
+from ..workbench.errors import InputError, suggest
+
+_FOLDER = Path(__file__).resolve().parent / "recipes"
+
+
+def recipe_path(name: str) -> Path:
+    known = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
+    if name not in known:
+        raise InputError(f"There is no recipe '{name}'. {suggest(name, known)}")
+    return known[name]
+
+
+def recipe_text(name: str) -> str:
+    """A recipe that runs from any folder: paths to bundled files are made absolute."""
+    text = recipe_path(name).read_text(encoding="utf-8")
+    return re.sub(
+        r"\.\./(demo/[\w.]+)", lambda found: json.dumps(str(_FOLDER.parent / found[1])), text
+    )

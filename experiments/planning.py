@@ -1,0 +1,87 @@
+"""Everything that can be checked before a model is loaded, cheapest first."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..workbench.grading.grader import grader_for
+from ..workbench.models.spec import PairSpec
+from ..workbench.problems.reader import ProblemSource, oddities
+from ..workbench.prompts import Prompt
+from ..workbench.task import Task
+from ..workbench.values import digest
+from .config import Experiment
+from .steps import Profile, Step
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[tuple[Step, "Context"]]
+    warnings: list[str]
+
+
+def make_plan(experiment: Experiment, folder: Path) -> Plan:
+    read = cache(ProblemSource.read)
+    sources = {
+        s.id: s.problems or experiment.problems for s in experiment.steps if s.needs_problems
+    }
+    warnings = [note for source in sources.values() for note in oddities(read(source))]
+    grader_for(experiment.grading).check()
+
+    from ..workbench.models.pair import ModelPair
+    from .context import Context
+
+    @cache
+    def open_pair(spec: PairSpec) -> ModelPair:
+        return ModelPair(spec).checked()
+
+    # A step that needs a profile takes the one that the config asks for anyway.
+    profiles = [step for step in experiment.steps if isinstance(step, Profile)]
+    top_k = (profiles or [Profile(id="profile")])[0].top_k
+    steps = []
+    for step in experiment.steps:
+        pair, task = open_pair(step.pair or experiment.pair), None
+        if step.needs_problems:
+            prompt = experiment.prompt or Prompt(
+                name="chat" if pair.tokenizer.chat_template else "abel"
+            )
+            if experiment.prompt is None:
+                warnings.append(
+                    f"The config has no `prompt`, so the named prompt '{prompt.name}' is used."
+                )
+            task = Task(
+                read(sources[step.id]),
+                prompt,
+                step.sampling or experiment.sampling,
+                experiment.grading,
+            )
+        context = Context(folder, step.id, pair, task, _scope(experiment, step), top_k)
+        step.check(context)
+        warnings += _context_warnings(context)
+        steps.append((step, context))
+    return Plan(steps, warnings)
+
+
+def _scope(experiment: Experiment, step: Step) -> str:
+    own = {
+        section: value
+        for section in ("pair", "problems", "sampling")
+        if (value := getattr(step, section)) not in (None, getattr(experiment, section))
+    }
+    return f"{digest(own)[:6]}/" if own else ""
+
+
+def _context_warnings(context: "Context") -> list[str]:
+    limit = context.pair.context_length
+    cramped = sum(
+        len(p.prompt_ids) + context.task.sampling.max_new_tokens > limit for p in context.prompts
+    )
+    note = (
+        f"{cramped:,} prompts leave less than max_new_tokens of the {limit:,}-token context, "
+        "so their responses end sooner."
+    )
+    return [note] if cramped else []

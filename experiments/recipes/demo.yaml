@@ -1,0 +1,30 @@
+# What did RL change? As it stands this runs on the bundled pair. Put in your own models and problems.
+#   forkpoint run experiment.yaml --out runs/first
+# Paths are relative to this file.
+
+pair:
+  # Each is a hub id, a folder or a PEFT adapter, or {path: ..., revision: ..., subfolder: ...}.
+  base: HuggingFaceTB/SmolLM2-135M
+  rl: ../demo/adapter
+  dtype: float32  # auto takes float32 where the pair fits, and otherwise bfloat16
+
+problems:
+  # JSONL, JSON, CSV or Parquet. For a hub dataset, use: dataset, name and split.
+  path: ../demo/test.jsonl
+  limit: 96
+
+# Use the prompt that RL was trained with. Named ones: chat, abel, qwen-boxed, dapo, boxed, reasonmaxxer.
+prompt:
+  template: "Q: Joe has 4 hats and gets 3 more. How many hats does Joe have?\nA: Joe starts with 4 hats. He gets 3 more, so he has 4 + 3 = 7 hats. The answer is 7.\nQ: {question}\nA:"
+  stop: ["\n"]
+
+sampling: {samples: 4, temperature: 0.6, top_p: 1.0, max_new_tokens: 48, seed: 0}
+
+# grading: {reward: my_reward.py:score}  # in place of the maths grader
+
+steps:  # A step gets what it needs (rollouts, a profile) by itself, once.
+  - profile: {policy: rl}                                # Where do the two differ?
+  - cross_sample: {direction: forward, gate: {js: 0.1}}  # Do those tokens carry the gain?
+  - patch: {decisions: 8, components: [head, mlp]}       # Which parts make the choice?
+  - path_patch: {decisions: 8}                           # And which act straight on the logits?
+  - export: {format: reasonmaxxer, gate: {entropy: 1.2}} # Data that trains the gain in.

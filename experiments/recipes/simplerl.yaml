@@ -1,0 +1,24 @@
+# Qwen2.5-1.5B against its SimpleRL-Zoo version, on GSM8K, with that project's prompt and sampling.
+# It needs a GPU, and has not been run at this size.
+#   forkpoint run experiment.yaml --out runs/simplerl
+
+pair:
+  base: Qwen/Qwen2.5-1.5B
+  rl: hkust-nlp/Qwen-2.5-1.5B-SimpleRL-Zoo
+
+problems: {dataset: openai/gsm8k, name: main, split: test, limit: 200}
+
+prompt: abel
+
+sampling: {samples: 8, temperature: 1.0, top_p: 0.95, max_new_tokens: 1024, seed: 0}
+
+steps:
+  - profile: {policy: rl}
+  - cross_sample: {id: forward, direction: forward, gate: {js: 0.1}, budgets: [1, 2, 4, 8, null]}
+  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}}
+  - patch: {decisions: 32}
+  - path_patch: {decisions: 32}
+  - export:
+      gate: {entropy: 1.4}
+      problems: {split: train, limit: 300}  # Never train on the problems that you evaluate on.
+      sampling: {samples: 20, temperature: 0.6}

@@ -1,0 +1,84 @@
+"""The contents of run.json: enough to view a run, resume it and say how it was made."""
+
+import os
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from ..workbench.models.devices import describe
+from ..workbench.values import digest
+from .config import Experiment
+from .context import Context
+from .planning import Plan
+from .steps import Step
+
+_PACKAGES = (
+    "forkpoint",
+    "torch",
+    "transformers",
+    "peft",
+    "transformer-lens",
+    "math-verify",
+    "pyarrow",
+)
+
+
+def new_record(
+    experiment: Experiment, plan: Plan, previous: dict[str, Any] | None
+) -> dict[str, Any]:
+    """A step whose inputs have not changed keeps its results until it has run again."""
+    finished = {s["inputs"]: s for s in (previous or {}).get("steps", ()) if s["state"] == "done"}
+    steps = [_pending(step, context) for step, context in plan.steps]
+    devices = {device for _, context in plan.steps for device in context.pair.devices.values()}
+    return {
+        "config": experiment.resolved(),
+        "packages": {name: version(name) for name in _PACKAGES}
+        | {"python": platform.python_version()},
+        "hardware": {
+            "system": f"{platform.system()} {platform.machine()}",
+            "cpu_cores": os.cpu_count(),
+            "devices": [describe(device) for device in sorted(devices, key=str)],
+        },
+        "warnings": warnings_of(plan),
+        "steps": [finished.get(step["inputs"], step) for step in steps],
+    }
+
+
+def warnings_of(plan: Plan) -> list[str]:
+    from_pairs = [warning for _, context in plan.steps for warning in context.pair.warnings]
+    return list(dict.fromkeys(from_pairs + plan.warnings))
+
+
+def _pending(step: Step, context: Context) -> dict[str, Any]:
+    pair = context.pair
+    models = {
+        role: {"source": str(c.spec), "commit": c.commit, "fingerprint": c.fingerprint}
+        for role, c in pair.checkpoints.items()
+    }
+    inputs: list[Any] = [step.name, step, pair.fingerprint(*pair.checkpoints), context.prompts]
+    prompt = None
+    if step.needs_problems:
+        task = context.task
+        inputs += [
+            [p.answer for p in task.problems],
+            task.prompt,
+            task.sampling,
+            task.grading.fingerprint,
+        ]
+        chat_template = pair.tokenizer.chat_template if task.prompt.chat else None
+        prompt = task.prompt.model_dump(mode="json") | {"chat_template": chat_template}
+    return {
+        "id": step.id,
+        "name": step.name,
+        "state": "pending",
+        "inputs": digest(inputs),
+        "models": models,
+        "dtype": pair.precision,
+        "prompt": prompt,
+        "seconds": 0.0,
+        "summary": {},
+        "findings": [],
+        "headline": "",
+        "files": [],
+        "tables": {},
+    }

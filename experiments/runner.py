@@ -1,0 +1,55 @@
+"""Running an experiment into a folder, or resuming it there."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..workbench import progress
+from ..workbench.storage.run import Run
+from ..workbench.storage.writer import exclusive, previous_run, write_record
+from .config_file import load_experiment
+from .planning import make_plan
+
+
+def run(
+    config: str | Path | Mapping[str, Any],
+    out: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Run a config, given as a file or a mapping. Work that the folder already holds is reused.
+
+    `overrides` changes keys of the config, as in `{"steps.patch.decisions": 16}`.
+    """
+    experiment, folder = load_experiment(config, overrides or {}), Path(out).expanduser()
+    previous_run(folder)
+    with progress.shown():
+        plan = make_plan(experiment, folder)
+        from .record import new_record, warnings_of
+
+        for warning in warnings_of(plan):
+            progress.note(f"Warning: {warning}")
+        with exclusive(folder):
+            previous = previous_run(folder)
+            record = new_record(experiment, plan, previous.record if previous else None)
+            for (step, context), entry in zip(plan.steps, record["steps"], strict=True):
+                progress.note(step.id)
+                for _, other in plan.steps:
+                    if other.pair is not context.pair:
+                        other.pair.unload()
+                write_record(folder, record)
+                started = time.perf_counter() - context.pair.loading_seconds
+                try:
+                    outcome = step.run(context)
+                except BaseException as error:
+                    entry["state"] = "failed" if isinstance(error, Exception) else "interrupted"
+                    write_record(folder, record)
+                    raise
+                # Reading finished work back says nothing about what it cost.
+                if context.computed or entry["state"] != "done":
+                    entry["seconds"] = time.perf_counter() - context.pair.loading_seconds - started
+                entry |= asdict(outcome) | {"state": "done", "tables": dict(context.tables)}
+                record["warnings"] = warnings_of(plan)
+            write_record(folder, record)
+    return Run.open(folder)

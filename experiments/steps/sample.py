@@ -1,0 +1,67 @@
+"""`sample`: only sample and grade."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from ...workbench import scores
+from ...workbench.models.spec import Role
+from .step import Outcome, Step, counted
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+LABELS = {"base": "Base", "rl": "RL"}
+
+
+class Sample(Step):
+    name: ClassVar[str] = "sample"
+
+    policy: Role | None = None
+    """By default, each model of the pair."""
+
+    def check(self, context: "Context") -> None:
+        context.pair.require(self.policy or "base")
+
+    def run(self, context: "Context") -> Outcome:
+        roles = [self.policy] if self.policy else list(context.pair.checkpoints)
+        rollouts = {role: context.plain_rollouts(role) for role in roles}
+        return Outcome(
+            {role: outcome_figures(own) for role, own in rollouts.items()},
+            [outcome_sentence(LABELS[role], own) for role, own in rollouts.items()],
+        )
+
+
+def outcome_figures(rollouts: pd.DataFrame) -> dict[str, Any]:
+    return {
+        "accuracy": scores.accuracy(rollouts),
+        "responses": len(rollouts),
+        "problems": rollouts.problem_id.nunique(),
+        "graded": rollouts.correct.count(),
+        "grader_failures": rollouts.grade_error.count(),
+        "truncated": (rollouts.finish == "length").sum(),
+        "tokens": rollouts.token_ids.map(len).sum(),
+    }
+
+
+def outcome_sentence(label: str, rollouts: pd.DataFrame) -> str:
+    figures = outcome_figures(rollouts)
+    problems = counted(figures["problems"], "problem")
+    if figures["graded"]:
+        graded = counted(figures["graded"], "response")
+        text = f"{label} is right in {figures['accuracy'].percent()} of {graded} to {problems}."
+    else:
+        text = f"{label} wrote {counted(len(rollouts), 'response')} to {problems}; none is graded."
+    if figures["truncated"]:
+        text += f" {figures['truncated']:,} ran into the length limit."
+    return text + failure_note(rollouts)
+
+
+def failure_note(rollouts: pd.DataFrame) -> str:
+    errors = rollouts.grade_error.dropna()
+    if errors.empty:
+        return ""
+    return (
+        f" The grader failed on {len(errors):,}, counted as neither right nor wrong "
+        f"({errors.iloc[0]})."
+    )

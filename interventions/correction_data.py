@@ -1,0 +1,76 @@
+"""Correction data from base rollouts alone, by ReasonMaxxer's recipe (arXiv:2605.06241).
+
+1. Among problems with both outcomes, keep those with a pass rate nearest one half.
+2. Keep the shortest of their rollouts, pooled across problems.
+3. Standardise the rewards that are left within each problem.
+4. Record the base model's entropy at each token. A gate is applied to it on export.
+"""
+
+import math
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ..workbench import divergence
+from ..workbench.engine.scoring import score
+from ..workbench.errors import InputError
+from ..workbench.models.devices import rows_at_once
+from ..workbench.models.pair import ModelPair
+from ..workbench.storage.tables import make_table
+
+
+def corrections(
+    pair: ModelPair, rollouts: pd.DataFrame, *, max_problems: int = 50, keep_shortest: float = 0.8
+) -> pd.DataFrame:
+    """The `corrections` table, from graded base rollouts. Empty if no outcomes are mixed."""
+    if others := sorted(set(rollouts.policy) - {"base"}):
+        raise InputError(
+            f"Corrections are made from the base model's rollouts, and these include '{others[0]}'. "
+            "Sample with policy='base'."
+        )
+    if max_problems < 1 or not 0 < keep_shortest <= 1:
+        raise InputError(
+            "max_problems must be at least 1, and keep_shortest above 0 and at most 1."
+        )
+    return with_entropies(pair, select(rollouts, max_problems, keep_shortest))
+
+
+def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> pd.DataFrame:
+    """The rollouts to train on, with their advantages. Ungraded ones take no part."""
+    graded = rollouts[rollouts.correct.notna()]
+    graded = graded.assign(
+        reward=graded.correct.astype(float),
+        length=graded.token_ids.map(len),
+        truncated=graded.finish == "length",
+    )
+    problems = graded.groupby("problem_id").agg(
+        rate=("reward", "mean"), truncated=("truncated", "sum"), length=("length", "mean")
+    )
+    # Rounded, so that 0.3 and 0.7 tie.
+    mixed = problems[(problems.rate > 0) & (problems.rate < 1)]
+    mixed = mixed.assign(distance=(mixed.rate - 0.5).abs().round(9))
+    chosen = mixed.sort_values(["distance", "truncated", "length", "problem_id"]).head(max_problems)
+    pool = graded[graded.problem_id.isin(chosen.index)]
+    count = math.ceil(round(keep_shortest * len(pool), 9))
+    kept = pool.sort_values(["length", "problem_id", "sample_index"]).head(count).sort_index()
+    rewards = kept.groupby("problem_id").reward
+    spread = rewards.transform("std", ddof=0).clip(lower=1e-8)
+    return kept.assign(advantage=(kept.reward - rewards.transform("mean")) / spread)
+
+
+@torch.inference_mode()
+def with_entropies(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
+    rows = selected.to_dict("records")
+    for scored in score([pair.model("base")], selected) if rows else ():
+        model, parts = pair.model("base"), []
+        for (states,), _ in scored.chunks():
+            logits = model.logits(states)
+            if not logits.amax(-1).isfinite().all():
+                raise model.not_finite("while its rollouts were scored")
+            for piece in logits.split(rows_at_once(logits)):
+                parts.append(divergence.entropy(divergence.distribution(piece)))
+        entropies: np.ndarray = torch.cat(parts).cpu().numpy()
+        for row, pairs in scored.pairs_of.items():
+            rows[row]["entropies"] = entropies[pairs]
+    return make_table("corrections", rows)

@@ -1,0 +1,39 @@
+"""Decisions: positions at which the two models' top tokens differ."""
+
+import numpy as np
+import pandas as pd
+
+from ..workbench.storage.tables import make_table
+
+
+def top_token(tokens: pd.DataFrame, role: str) -> np.ndarray:
+    return np.array([ids[0] for ids in tokens[f"top_ids_{role}"]], dtype=np.int64)
+
+
+def top_decisions(rollouts: pd.DataFrame, tokens: pd.DataFrame, count: int = 8) -> pd.DataFrame:
+    """The `decisions` table: the distinct contexts with the highest JS where top tokens differ.
+
+    `tokens` is the profile of `rollouts`. There are fewer than `count` if the models seldom differ.
+    """
+    tokens = tokens.assign(token_base=top_token(tokens, "base"), token_rl=top_token(tokens, "rl"))
+    return rank_decisions(rollouts, tokens[tokens.token_base != tokens.token_rl], count)
+
+
+def rank_decisions(rollouts: pd.DataFrame, candidates: pd.DataFrame, count: int) -> pd.DataFrame:
+    by_id = rollouts.set_index("rollout_id")
+    found: dict[tuple[int, ...], dict[str, object]] = {}
+    for _, row in candidates.sort_values("js", ascending=False, kind="stable").iterrows():
+        if len(found) >= count:
+            break
+        rollout = by_id.loc[row.rollout_id]
+        context = tuple(map(int, (*rollout.prompt_ids, *rollout.token_ids[: row.position])))
+        found.setdefault(
+            context,
+            {
+                "case": len(found),
+                "problem_id": rollout.problem_id,
+                "context_ids": context,
+                **row[["rollout_id", "position", "token_base", "token_rl", "js"]].to_dict(),
+            },
+        )
+    return make_table("decisions", list(found.values()))

@@ -1,0 +1,116 @@
+"""Where two models differ: their next-token distributions at each position of given responses."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ..workbench import divergence
+from ..workbench.engine.scoring import score
+from ..workbench.errors import InputError
+from ..workbench.models.devices import rows_at_once
+from ..workbench.models.pair import ModelPair
+from ..workbench.storage.tables import make_table, require_unique_rollouts
+
+Columns = dict[str, Tensor]
+
+
+def profile(pair: ModelPair, rollouts: pd.DataFrame, top_k: int = 10) -> pd.DataFrame:
+    """The `tokens` table: a row for each response token of each rollout.
+
+    A row describes the distributions that its token was drawn from, at temperature 1 over the
+    whole vocabulary, in nats. `rollouts` needs `rollout_id`, `prompt_ids` and `token_ids`.
+    """
+    return profile_with_progress(pair, rollouts, top_k, lambda count: None)
+
+
+@torch.inference_mode()
+def profile_with_progress(
+    pair: ModelPair, rollouts: pd.DataFrame, top_k: int, advance: Callable[[int], None]
+) -> pd.DataFrame:
+    if top_k < 1:
+        raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
+    pair.require("rl")
+    require_unique_rollouts(rollouts)
+    base, rl = pair.model("base"), pair.model("rl")
+    by_row: dict[int, dict[str, np.ndarray]] = {}
+    for scored in score([base, rl], rollouts):
+        parts = []
+        for (base_states, rl_states), tokens in scored.chunks():
+            logits = base.padded_logits(base_states), rl.padded_logits(rl_states).to(base.device)
+            step = rows_at_once(logits[0])
+            for piece in zip(*(t.split(step) for t in (*logits, base.ids(tokens))), strict=True):
+                parts.append(compare(piece[0], piece[1], piece[2], pair.vocab_size, top_k))
+        columns = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
+        for row, pairs in scored.pairs_of.items():
+            by_row[row] = {name: values[pairs] for name, values in columns.items()}
+            for model in (base, rl):
+                if broken := np.flatnonzero(np.isnan(by_row[row][f"logp_{model.name}"])).tolist():
+                    raise model.not_finite(
+                        f"at position {broken[0]} of {rollouts.rollout_id.iloc[row]}"
+                    )
+        advance(len(scored.pairs_of))
+    return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
+
+
+def compare(
+    base_logits: Float[Tensor, "pos base_padded"],
+    rl_logits: Float[Tensor, "pos rl_padded"],
+    tokens: Int[Tensor, " pos"],
+    vocab_size: int,
+    top_k: int,
+) -> Columns:
+    """Every figure of the profile, at a few positions."""
+    base, base_columns = _one_model(base_logits[:, :vocab_size], tokens, top_k)
+    rl, rl_columns = _one_model(rl_logits[:, :vocab_size], tokens, top_k)
+    return {
+        "js": divergence.js(base, rl),
+        "kl_rl_base": divergence.kl(rl, base),
+        "kl_base_rl": divergence.kl(base, rl),
+        "padded_mass": torch.maximum(_padded_mass(base_logits, base), _padded_mass(rl_logits, rl)),
+        **{f"{name}_base": values for name, values in base_columns.items()},
+        **{f"{name}_rl": values for name, values in rl_columns.items()},
+    }
+
+
+def _one_model(
+    logits: Float[Tensor, "pos vocab"], tokens: Int[Tensor, " pos"], top_k: int
+) -> tuple[divergence.Distribution, Columns]:
+    distribution, top = divergence.distribution(logits), divergence.top_tokens(logits, top_k)
+    return distribution, {
+        "entropy": divergence.entropy(distribution),
+        "logp": distribution.log_probs.gather(-1, tokens[:, None])[:, 0],
+        "rank": divergence.rank(logits, tokens),
+        "top_ids": top,
+        "top_logp": distribution.log_probs.gather(-1, top),
+    }
+
+
+def _padded_mass(
+    logits: Float[Tensor, "pos padded"], kept: divergence.Distribution
+) -> Float[Tensor, " pos"]:
+    """The probability that the model gave to ids past the tokenizer's, which were dropped."""
+    log_normaliser = logits[:, 0] - kept.log_probs[:, 0]
+    return torch.sigmoid(logits[:, kept.probs.shape[-1] :].logsumexp(-1) - log_normaliser)
+
+
+def _as_table(rollouts: pd.DataFrame, rows: list[dict[str, np.ndarray]]) -> pd.DataFrame:
+    lengths = rollouts.token_ids.map(len).to_numpy()
+    columns = {
+        "rollout_id": np.repeat(rollouts.rollout_id.astype(str).to_numpy(), lengths),
+        "position": np.concatenate([np.arange(length) for length in lengths]),
+        "token_id": np.concatenate(rollouts.token_ids.tolist()),
+    }
+    for name in rows[0]:
+        values = np.concatenate([row[name] for row in rows])
+        is_list = values.ndim == 2
+        columns[name] = (
+            pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+            if is_list
+            else values
+        )
+    return make_table("tokens", columns)

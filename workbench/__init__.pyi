@@ -1,0 +1,15 @@
+from .errors import InputError as InputError
+from .gate import Gate as Gate
+from .grading.grader import Grading as Grading
+from .grading.grader import grade as grade
+from .models.pair import ModelPair as ModelPair
+from .models.pair import check as check
+from .problems.reader import Problem as Problem
+from .problems.reader import read_problems as read_problems
+from .prompts import Prompt as Prompt
+from .rollouts import sample as sample
+from .scores import accuracy as accuracy
+from .site import Site as Site
+from .storage.run import Run as Run
+from .task import Sampling as Sampling
+from .task import Task as Task

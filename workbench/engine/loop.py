@@ -1,0 +1,125 @@
+"""The decode loop, for one model or two.
+
+Responses with the same tokens so far share one context, whatever their policy, and part when
+they pick different tokens. So a prompt, the common start of its samples, and a budget's run up
+to its last switch are each computed once. Finished responses make room for waiting ones.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+import torch
+
+from ..models.devices import free_bytes, kv_bytes_per_token
+from ..models.model import Model
+from ..models.pair import ModelPair
+from ..models.spec import Role
+from ..task import Sampling
+from .decoder import Context, decoder_for
+from .policy import Policy
+from .step import Step
+from .stopping import StopRule
+
+_LARGEST_BATCH = 512
+_SHARE_FOR_CACHES = 0.5
+
+
+@dataclass(eq=False)
+class Response:
+    """A request, and what has been written for it so far."""
+
+    prompt_ids: tuple[int, ...]
+    policy: Policy
+    key: int
+    limit: int
+    token_ids: list[int] = field(default_factory=list)
+    switch_positions: list[int] = field(default_factory=list)
+    changed_tokens: int = 0
+    finish: Literal["stop", "length"] | None = None
+    context: Context = field(init=False)
+
+
+@torch.inference_mode()
+def decode(
+    pair: ModelPair,
+    responses: Sequence[Response],
+    sampling: Sampling,
+    stop_rule: StopRule,
+    advance: Callable[[int], None],
+) -> None:
+    """Write every response to its end."""
+    for response in responses:
+        response.policy = response.policy.after(0)
+    roles = sorted({role for response in responses for role in response.policy.roles})
+    models = {role: pair.model(role) for role in roles}
+    decoders = {role: decoder_for(model) for role, model in models.items()}
+    batch_size = sampling.batch_size or _batch_that_fits(models.values(), responses)
+    waiting = deque(responses)
+    live: list[Response] = []
+    while waiting or live:
+        # Prompts cost a pass of their own, so wait until several can share one.
+        if len(live) <= batch_size * 3 // 4:
+            live += _admit(waiting, batch_size - len(live))
+        choices = _choose(Step(models, decoders, live, sampling), live, models)
+        extend = cache(Context.then)
+        for response, (token, switched, changed) in zip(live, choices, strict=True):
+            response.context = extend(response.context, token)
+            _record(response, token, switched, changed, stop_rule)
+        advance(sum(response.finish is not None for response in live))
+        live = [response for response in live if response.finish is None]
+
+
+def _admit(waiting: deque[Response], room: int) -> list[Response]:
+    admitted = [waiting.popleft() for _ in range(min(room, len(waiting)))]
+    start = cache(lambda prompt_ids: Context(prompt_ids, len(prompt_ids)))
+    for response in admitted:
+        response.context = start(response.prompt_ids)
+    return admitted
+
+
+def _choose(step: Step, live: list[Response], models: dict[Role, Model]) -> list[list[int]]:
+    """Each response's token, and whether it was switched and changed."""
+    home = next(iter(models.values()))
+    members = defaultdict(list)
+    for index, response in enumerate(live):
+        members[response.policy].append(index)
+    broken = step.broken()
+    table = torch.empty(len(live), 3, dtype=torch.long, device=home.device)
+    for policy, indices in members.items():
+        rows = home.ids(indices)
+        table[rows] = torch.stack(policy.choose(step, rows), 1)
+    # The step's one wait for the device.
+    results = torch.column_stack([table, *broken.values()]).tolist()
+    for response, result in zip(live, results, strict=True):
+        for role, is_broken in zip(broken, result[3:], strict=True):
+            if is_broken and role in response.policy.roles:
+                raise models[role].not_finite(f"at response position {len(response.token_ids)}")
+    return [result[:3] for result in results]
+
+
+def _record(
+    response: Response, token: int, switched: int, changed: int, stop_rule: StopRule
+) -> None:
+    if switched:
+        response.switch_positions.append(len(response.token_ids))
+        response.changed_tokens += changed
+        response.policy = response.policy.after(len(response.switch_positions))
+    response.token_ids.append(token)
+    if stop_rule.stops(response.token_ids):
+        response.finish = "stop"
+    elif len(response.token_ids) >= response.limit:
+        response.finish = "length"
+
+
+def _batch_that_fits(models: Iterable[Model], responses: Sequence[Response]) -> int:
+    """How many responses fit even if none shares a context and all run to their limit."""
+    longest = max(len(response.prompt_ids) + response.limit for response in responses)
+    each = Counter[torch.device]()
+    for model in models:
+        logits = 3 * 4 * model.vocab_size
+        each[model.device] += longest * kv_bytes_per_token(model.config, model.dtype) + logits
+    fits = min(_SHARE_FOR_CACHES * free_bytes(device) / size for device, size in each.items())
+    return max(1, min(_LARGEST_BATCH, int(fits)))

@@ -1,0 +1,71 @@
+"""Teacher forcing: final hidden states for text that is already written."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ..models.model import Model
+from .attention import AttentionCall, forward
+from .tree import Tree, passes
+from .tree_attention import TreeAttention
+
+_ROWS_PER_UNEMBEDDING = 128
+
+
+def final_states(
+    model: Model, tree: Tree, watch: Callable[[AttentionCall], None] = lambda call: None
+) -> Float[Tensor, "node d"]:
+    """The state after each node. `watch` sees each layer's keys and values, on the fast path."""
+    if model.slow_because:
+        states = {}
+        for path in tree.paths:
+            hidden = model.run(model.ids(tree.tokens[path])[None]).last_hidden_state[0]
+            states |= dict(zip(path.tolist(), hidden, strict=True))
+        return torch.stack([states[node] for node in range(len(tree.tokens))])
+
+    attention = TreeAttention(tree.depth, tree.end, model.device)
+
+    def attend(call: AttentionCall) -> Tensor:
+        watch(call)
+        return attention(call)
+
+    return forward(model, model.ids(tree.tokens)[None], model.ids(tree.depth)[None], attend)[0]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """The distinct (context, next token) pairs among some rollouts' response positions."""
+
+    states: list[Float[Tensor, "node d"]]
+    """For each model."""
+    contexts: Int[np.ndarray, " pair"]
+    """The node whose state predicts each pair's token."""
+    tokens: Int[np.ndarray, " pair"]
+    pairs_of: dict[int, Int[np.ndarray, " pos"]]
+    """By a rollout's row number, its pair at each position."""
+
+    def chunks(self) -> Iterator[tuple[list[Float[Tensor, "chunk d"]], Int[np.ndarray, " chunk"]]]:
+        """Each model's states and the tokens that follow, few enough to unembed at once."""
+        for start in range(0, len(self.tokens), _ROWS_PER_UNEMBEDDING):
+            chunk = slice(start, start + _ROWS_PER_UNEMBEDDING)
+            yield [states[self.contexts[chunk]] for states in self.states], self.tokens[chunk]
+
+
+def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
+    """Run the models over the rollouts, a few at a time, in the order that shares the most."""
+    prompts, responses = rollouts.prompt_ids.tolist(), rollouts.token_ids.tolist()
+    # A response's last token predicts nothing, so it is not run.
+    inputs = [np.concatenate([p, r[:-1]]) for p, r in zip(prompts, responses, strict=True)]
+    for rows in passes(inputs):
+        tree = Tree.of([inputs[row] for row in rows])
+        contexts = [path[len(prompts[r]) - 1 :] for r, path in zip(rows, tree.paths, strict=True)]
+        pairs = [np.concatenate(contexts), np.concatenate([responses[row] for row in rows])]
+        distinct, pair_at = np.unique(pairs, axis=1, return_inverse=True)
+        split = np.split(pair_at.ravel(), np.cumsum([len(nodes) for nodes in contexts])[:-1])
+        states = [final_states(model, tree) for model in models]
+        yield Scored(states, distinct[0], distinct[1], dict(zip(rows, split, strict=True)))

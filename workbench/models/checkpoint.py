@@ -1,0 +1,207 @@
+"""One model's files, found and described without loading its weights."""
+
+import json
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import RevisionNotFoundError
+from huggingface_hub.utils import disable_progress_bars
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from ..errors import InputError, first_line
+from ..values import digest
+from .spec import ModelSpec, is_hub_id
+
+_ADAPTER_CONFIG = "adapter_config.json"
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_SMALL_FILES = (
+    *_TOKENIZER_FILES,
+    *("config.json", _ADAPTER_CONFIG, "generation_config.json", "model.safetensors.index.json"),
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
+    *("chat_template.jinja", "chat_template.json"),
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: ModelSpec
+    root: Path
+    commit: str | None
+    """The hub commit that the files come from; None for a folder."""
+    adapted: "Checkpoint | None" = None
+    """For an adapter, the whole model that it is applied to."""
+
+    @classmethod
+    def find(cls, spec: ModelSpec, base: "Checkpoint | None" = None) -> "Checkpoint":
+        """Locate a model, and fetch all but its weights. An adapter goes on `base` if given."""
+        found = cls(spec, *_locate(spec))
+        if (found.folder / _ADAPTER_CONFIG).exists():
+            # The path that an adapter records is often dead, so a given base comes first.
+            base = base or cls.find(ModelSpec(path=found.recorded_base or "./"))
+            return cls(spec, found.root, found.commit, base.adapted or base)
+        if not (found.folder / "config.json").exists():
+            raise InputError(
+                f"{spec} has no config.json or {_ADAPTER_CONFIG}, so it is neither a model nor an "
+                "adapter. Point at the folder that `save_pretrained` wrote, or set `subfolder`."
+            )
+        return found
+
+    @property
+    def folder(self) -> Path:
+        return self.root / (self.spec.subfolder or "")
+
+    @property
+    def adapter_config(self) -> dict[str, Any]:
+        return self._json(_ADAPTER_CONFIG)
+
+    @property
+    def recorded_base(self) -> str | None:
+        return self.adapter_config.get("base_model_name_or_path")
+
+    @cached_property
+    def config(self) -> Any:
+        if self.adapted:
+            return self.adapted.config
+        try:
+            return AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        except Exception as error:  # Each architecture validates its config in its own way.
+            raise InputError(
+                f"transformers cannot read the config of {self.spec}: {first_line(error)}. "
+                "Use an architecture that transformers supports; remote code is not run."
+            ) from error
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The checkpoint's own tokenizer, or None if it was saved without one."""
+        for folder in (self.folder, self.root):
+            if any((folder / name).exists() for name in _TOKENIZER_FILES):
+                try:
+                    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                except Exception as error:  # The tokenizers library raises bare Exceptions.
+                    raise InputError(
+                        f"The tokenizer of {self.spec} does not load: {first_line(error)}. "
+                        "Save it again with `tokenizer.save_pretrained`."
+                    ) from error
+        return self.adapted.tokenizer if self.adapted else None
+
+    @cached_property
+    def parameter_count(self) -> int:
+        try:
+            with torch.device("meta"):
+                return AutoModelForCausalLM.from_config(self.config).num_parameters()
+        except ValueError as error:
+            raise InputError(
+                f"{self.spec} is a '{self.config.model_type}' model, which does not generate "
+                "text left to right. Use a causal language model."
+            ) from error
+
+    @property
+    def end_tokens(self) -> set[int]:
+        """Every id that the config, the generation config or the tokenizer calls an end."""
+        named = (
+            getattr(self.config.get_text_config(), "eos_token_id", None),
+            self._json("generation_config.json").get("eos_token_id"),
+            getattr(self.tokenizer, "eos_token_id", None),
+        )
+        own = {i for ids in named for i in (ids if isinstance(ids, list) else [ids])} - {None}
+        return own | (self.adapted.end_tokens if self.adapted else set())
+
+    @property
+    def awaits_download(self) -> bool:
+        return self.commit is not None and bool(self._missing_weights())
+
+    def weight_files(self) -> list[Path]:
+        """The safetensors files, downloaded now if they have to be."""
+        if self.awaits_download:
+            pinned = self.spec.model_copy(update={"revision": self.commit})
+            _download(pinned, self._missing_weights())
+        if missing := self._missing_weights():
+            raise InputError(
+                f"{self.spec} has no {missing[0]}. Copy the whole checkpoint, or save it again "
+                "with `save_pretrained`. Pickled weights (.bin, .pt) are not loaded."
+            )
+        return [self.folder / name for name in self._weight_names()]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever the model's outputs could, and not when a folder is moved."""
+        if self.commit:
+            own = [self.commit, self.spec.subfolder]
+        else:
+            config = self.folder / (_ADAPTER_CONFIG if self.adapted else "config.json")
+            own = [file_hash(path) for path in (config, *self.weight_files())]
+        return digest(own, self.adapted and self.adapted.fingerprint)
+
+    def _weight_names(self) -> list[str]:
+        if self.adapted:
+            return ["adapter_model.safetensors"]
+        shards = self._json("model.safetensors.index.json").get("weight_map", {})
+        if not shards or (self.folder / "model.safetensors").exists():
+            return ["model.safetensors"]
+        return sorted(set(shards.values()))
+
+    def _missing_weights(self) -> list[str]:
+        return [name for name in self._weight_names() if not (self.folder / name).exists()]
+
+    def _json(self, name: str) -> dict[str, Any]:
+        path = self.folder / name
+        try:
+            return json.loads(path.read_bytes()) if path.exists() else {}
+        except ValueError as error:
+            raise InputError(f"{path} is not valid JSON ({error}). Copy it again.") from error
+
+
+def _locate(spec: ModelSpec) -> tuple[Path, str | None]:
+    path = Path(spec.path)
+    if path.is_dir():
+        if spec.revision:
+            raise InputError(f"{spec.path} is a folder, so it has no revisions. Remove `revision`.")
+        return path, None
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give the folder that holds the model: {path.parent}")
+    if not is_hub_id(spec.path):
+        raise InputError(f"There is no model folder at {path}. Check the path, or give a hub id.")
+    root = _download(spec, _SMALL_FILES, small=True)
+    return root, root.name
+
+
+def _download(spec: ModelSpec, names: Sequence[str], small: bool = False) -> Path:
+    patterns = [Path(spec.subfolder or "", name).as_posix() for name in names]
+    patterns += names if small else []  # The tokenizer may be only at the root.
+    try:
+        with disable_progress_bars() if small else nullcontext():
+            return Path(
+                snapshot_download(spec.path, revision=spec.revision, allow_patterns=patterns)
+            )
+    except RevisionNotFoundError as error:
+        raise InputError(
+            f"{spec.path} has no revision '{spec.revision}'. Use one of its branches, tags or "
+            "commits."
+        ) from error
+    except Exception as error:  # The hub client passes on its HTTP library's errors too.
+        raise InputError(
+            f"The model '{spec.path}' is not a folder, and could not be fetched from the hub "
+            f"({first_line(error)}). Check the spelling and the network; a private model needs "
+            "`hf auth login`."
+        ) from error
+
+
+def file_hash(path: Path) -> str:
+    status = path.stat()
+    return _file_hash(path, status.st_size, status.st_mtime_ns)
+
+
+@cache
+def _file_hash(path: Path, size: int, modified: int) -> str:
+    running = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 24):
+            running.update(block)
+    return running.hexdigest()

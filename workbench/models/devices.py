@@ -1,0 +1,57 @@
+"""The only place that names a device."""
+
+from typing import Any
+
+import psutil
+import torch
+
+from ..errors import InputError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        mps = torch.backends.mps.is_available()
+        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"This machine's torch has no device '{name}'. Use `auto`, or one that it has, "
+            "such as cpu, cuda:0 or mps."
+        ) from error
+
+
+def total_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
+    return psutil.virtual_memory().total
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + reusable
+    if device.type == "mps":
+        return total_bytes(device) - torch.mps.current_allocated_memory()
+    return psutil.virtual_memory().available
+
+
+def rows_at_once(logits: torch.Tensor) -> int:
+    """Rows of logits to reduce together: a CPU wants them in cache, a GPU wants few launches."""
+    return max(1, (1 << 18 if logits.is_cpu else 1 << 25) // logits.shape[-1])
+
+
+def describe(device: torch.device) -> dict[str, Any]:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return {"device": str(device), "name": name, "memory_bytes": total_bytes(device)}
+
+
+def kv_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
+    """What one token adds to one model's KV cache."""
+    config = config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    kv_heads = getattr(config, "num_key_value_heads", None) or heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return 2 * config.num_hidden_layers * kv_heads * width * dtype.itemsize

@@ -1,0 +1,88 @@
+"""Turning a checkpoint into a transformers model, with nothing left to chance."""
+
+import warnings
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+
+from ..errors import InputError, first_line
+from .checkpoint import Checkpoint
+from .weights import open_tensors
+
+
+def load_module(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
+    module = _load_whole(checkpoint.adapted or checkpoint, dtype, device)
+    if checkpoint.adapted:
+        module = _apply_adapter(module, checkpoint, merge=dtype == torch.float32)
+    return module.eval().requires_grad_(False)
+
+
+def _load_whole(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
+    with open_tensors(checkpoint):
+        pass  # Fetches the files, and names a damaged one.
+    capped = getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None)
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        module, report = AutoModelForCausalLM.from_pretrained(
+            checkpoint.folder,
+            dtype=dtype,
+            device_map={"": device},
+            attn_implementation="eager" if capped else None,
+            use_safetensors=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+    # transformers fills such tensors with random numbers and carries on.
+    if absent := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
+        raise InputError(
+            f"{len(absent)} tensors that the config of {checkpoint.spec} calls for are missing "
+            f"or have another shape, such as {absent[0]}. Save the whole model again."
+        )
+    return module
+
+
+def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
+    from peft import PeftConfig, PeftModel, get_peft_model_state_dict
+
+    def misfit(cause: str) -> InputError:
+        return InputError(
+            f"The adapter {adapter.spec} does not fit the base model: {cause}. Use the base that "
+            f"it was trained on (it names {adapter.recorded_base or 'none'})."
+        )
+
+    with open_tensors(adapter) as tensors:
+        stored = set(tensors)
+    try:
+        if PeftConfig.from_pretrained(str(adapter.folder)).is_prompt_learning:
+            raise InputError(
+                f"{adapter.spec} adds virtual tokens, so the two models would not read the same "
+                "ids. Use an adapter that changes weights, such as LoRA."
+            )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Found missing adapter keys")
+            tuned = PeftModel.from_pretrained(module, str(adapter.folder))
+    except InputError:
+        raise
+    except (ValueError, RuntimeError, KeyError, TypeError) as error:
+        raise misfit(first_line(error).rstrip(":")) from error
+    # peft skips a tensor that it has no place for, and keeps a fresh one where none is stored.
+    expected = set(get_peft_model_state_dict(tuned, save_embedding_layers=False))
+    if unmatched := sorted((expected - stored) | {k for k in stored - expected if "lora_" in k}):
+        raise misfit(f"{len(unmatched)} tensors have no counterpart, such as {unmatched[0]}")
+    if not merge:  # Half precision would round part of the update away.
+        return tuned.get_base_model()
+    head, embedding = module.get_output_embeddings(), module.get_input_embeddings()
+    for layer in (head, embedding):
+        # Merging into one of two tied matrices would change the other as well.
+        if hasattr(layer, "base_layer") and head.weight is embedding.weight:
+            layer.base_layer.weight = torch.nn.Parameter(layer.weight.detach().clone())
+    return tuned.merge_and_unload()

@@ -1,0 +1,78 @@
+"""One loaded language model, split into its trunk and its readout."""
+
+import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .layout import Layout
+
+
+class Model:
+    """Gives final hidden states, and logits for the few of them that are asked for."""
+
+    def __init__(self, module: Any, name: str, vocab_size: int) -> None:
+        self.module = module
+        """The transformers model."""
+        self.name = name
+        self.vocab_size = vocab_size
+        self.config = module.config.get_text_config()
+        self.device: torch.device = module.device
+        self.dtype: torch.dtype = module.dtype
+        self.slow_because: str | None = None
+        """Why this model cannot use the engine's own attention, if it cannot."""
+
+    def run(self, input_ids: Int[Tensor, "batch pos"], **options: Any) -> Any:
+        """The trunk's output: `last_hidden_state`, and a cache if `use_cache` is set."""
+        return self.module.base_model(input_ids=input_ids, **{"use_cache": False} | options)
+
+    def logits(
+        self, hidden: Float[Tensor, "pos d"], tokens: Int[Tensor, " chosen"] | None = None
+    ) -> Float[Tensor, "pos vocab"]:
+        """Logits in float32, for the chosen tokens or for all that the tokenizer has."""
+        head = self.module.get_output_embeddings()
+        if tokens is None:
+            return self.padded_logits(hidden)[:, : self.vocab_size]
+        if type(head) is not torch.nn.Linear:
+            return self.padded_logits(hidden)[:, tokens]
+        bias = None if head.bias is None else head.bias[tokens].float()
+        raw = torch.nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)
+        return self._rescaled(raw)
+
+    def padded_logits(self, hidden: Float[Tensor, "pos d"]) -> Float[Tensor, "pos padded"]:
+        return self._rescaled(self.module.get_output_embeddings()(hidden).float())
+
+    def _rescaled(self, logits: Tensor) -> Tensor:
+        if scale := getattr(self.config, "logit_scale", None):  # Cohere
+            logits = logits * scale
+        if divisor := getattr(self.config, "logits_scaling", None):  # Granite
+            logits = logits / divisor
+        if cap := getattr(self.config, "final_logit_softcapping", None):  # Gemma 2
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    def ids(self, values: Any) -> Tensor:
+        """Integers as a tensor on this model's device."""
+        return torch.tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
+
+    def not_finite(self, where: str) -> InputError:
+        return InputError(
+            f"The {self.name} model gave a logit that is not finite {where}. Its weights may "
+            "hold NaN, or float16 may have overflowed: try `pair.dtype: float32`."
+        )
+
+    @cached_property
+    def layout(self) -> "Layout":
+        from .layout import find_layout
+
+        return find_layout(self.module)
+
+    def twin(self) -> Any:
+        """A second module over the same weights, for libraries that rewire what they wrap."""
+        return copy.deepcopy(self.module, {id(p): p for p in self.module.parameters()})

@@ -1,0 +1,194 @@
+"""A base model beside its RL-trained version."""
+
+import copy
+import sys
+import time
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import progress
+from ..engine.self_test import verify_model
+from ..errors import InputError
+from ..values import digest
+from .checkpoint import Checkpoint
+from .devices import choose_device, total_bytes
+from .loading import load_module
+from .model import Model
+from .preflight import Preflight, preflight, shape
+from .spec import ModelSpec, PairSpec, Precision, Role
+
+ModelSource = str | Path | dict[str, str] | ModelSpec
+_SHARE_FOR_WEIGHTS = 0.6  # Caches and logits need the rest of a device's memory.
+
+
+class ModelPair:
+    """Two models that read the same token ids. Each is loaded when it is first needed."""
+
+    def __init__(self, spec: PairSpec) -> None:
+        """Find the files, and check nothing. `load` is the usual way in."""
+        self.spec = spec
+        self.checkpoints: dict[Role, Checkpoint] = {"base": Checkpoint.find(spec.base)}
+        if spec.rl:
+            self.checkpoints["rl"] = Checkpoint.find(spec.rl, self.checkpoints["base"])
+        self.devices = {
+            role: choose_device(checkpoint.spec.device or spec.device)
+            for role, checkpoint in self.checkpoints.items()
+        }
+        self.warnings: list[str] = []
+        self.loading_seconds = 0.0
+        self._models: dict[Role, Model] = {}
+
+    @classmethod
+    def load(
+        cls,
+        base: ModelSource,
+        rl: ModelSource | None = None,
+        *,
+        dtype: Precision = "auto",
+        device: str = "auto",
+        allow_identical: bool = False,
+    ) -> "ModelPair":
+        """Open two hub ids, folders or PEFT adapters. Raises if they cannot be compared.
+
+        A mapping gives one model's `path` with its `revision`, `subfolder` or `device`.
+        """
+        spec = PairSpec(
+            base=base, rl=rl, dtype=dtype, device=device, allow_identical=allow_identical
+        )
+        return cls(spec).checked()
+
+    def checked(self) -> "ModelPair":
+        if "rl" in self.checkpoints:
+            report = preflight(self, download=True)
+            if report.refusals:
+                raise InputError(report.refusals[0])
+            self.warnings = report.warnings
+        return self
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """The shared tokenizer: the RL model's, unless only the base has a chat template."""
+        found = [c.tokenizer for c in reversed(self.checkpoints.values()) if c.tokenizer]
+        if not found:
+            raise InputError(
+                f"{self.spec.base} has no tokenizer files. Save them beside the model with "
+                "`tokenizer.save_pretrained`."
+            )
+        return next((tokenizer for tokenizer in found if tokenizer.chat_template), found[0])
+
+    @cached_property
+    def vocab_size(self) -> int:
+        """The ids that stand for a token and that both models score."""
+        return min(max(self.tokenizer.get_vocab().values()) + 1, *self._each("vocab_size"))
+
+    @cached_property
+    def vocabulary_fingerprint(self) -> str:
+        return digest(self.tokenizer.get_vocab(), self.vocab_size)
+
+    @cached_property
+    def context_length(self) -> int:
+        return min(self._each("max_position_embeddings"), default=sys.maxsize)
+
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        return frozenset().union(*(c.end_tokens for c in self.checkpoints.values()))
+
+    @cached_property
+    def precision(self) -> str:
+        if self.spec.dtype != "auto":
+            return self.spec.dtype
+        needed = Counter[torch.device]()
+        for role, checkpoint in self.checkpoints.items():
+            needed[self.devices[role]] += 4 * checkpoint.parameter_count
+        fits = all(size <= _SHARE_FOR_WEIGHTS * total_bytes(d) for d, size in needed.items())
+        return "float32" if fits else "bfloat16"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    def fingerprint(self, *roles: Role) -> str:
+        """Changes whenever these models' distributions could."""
+        weights = [self.checkpoints[role].fingerprint for role in roles]
+        return digest(weights, self.precision, self.vocabulary_fingerprint)
+
+    def require(self, *roles: str) -> None:
+        for role in roles:
+            if role not in ("base", "rl"):
+                raise InputError(f"A pair has no '{role}' model. Use 'base' or 'rl'.")
+            if role not in self.checkpoints:
+                raise InputError("This needs the RL model, and the pair has none. Set `pair.rl`.")
+
+    def require_same_shape(self) -> None:
+        self.require("rl")
+        base, rl = map(shape, self.checkpoints.values())
+        if base != rl:
+            raise InputError(
+                f"Patching between two models needs one architecture, and these differ: base is "
+                f"{base}; rl is {rl}. Leave out the patching steps."
+            )
+
+    def model(self, role: Role) -> Model:
+        """One of the two, loaded now if need be. Its `module` is the transformers model."""
+        self.require(role)
+        if role not in self._models:
+            started = time.perf_counter()
+            with progress.task(f"Loading the {role} model"), torch.inference_mode(False):
+                module = load_module(self.checkpoints[role], self.dtype, self.devices[role])
+                model = Model(module, role, self.vocab_size)
+                verify_model(model)
+            if model.slow_because:
+                self.warnings.append(
+                    f"The {role} model runs on the slow path: {model.slow_because}."
+                )
+                progress.note(f"  {self.warnings[-1]}")
+            self._models[role] = model
+            self.loading_seconds += time.perf_counter() - started
+        return self._models[role]
+
+    def unload(self) -> None:
+        """Free both models' memory. They are loaded again if needed."""
+        self._models.clear()
+
+    def to_transformer_lens(self) -> tuple[Any, ...]:
+        """The base and RL models as TransformerLens bridges over the same weights."""
+        from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+        return tuple(
+            build_bridge_from_module(
+                twin,
+                type(twin).__name__,
+                hf_config=twin.config,
+                tokenizer=copy.deepcopy(self.tokenizer),
+            )
+            for twin in self._twins()
+        )
+
+    def to_nnsight(self) -> tuple[Any, ...]:
+        """The base and RL models wrapped by nnsight, over the same weights."""
+        from nnsight import TransformersModel
+
+        return tuple(
+            TransformersModel(twin, task="text-generation", tokenizer=copy.deepcopy(self.tokenizer))
+            for twin in self._twins()
+        )
+
+    def _twins(self) -> list[Any]:
+        return [self.model(role).twin() for role in self.checkpoints]
+
+    def _each(self, key: str) -> list[int]:
+        values = (getattr(c.config.get_text_config(), key, None) for c in self.checkpoints.values())
+        return [value for value in values if value]
+
+
+def check(
+    base: ModelSource, rl: ModelSource, *, dtype: Precision = "auto", device: str = "auto"
+) -> Preflight:
+    """Report whether two models can be compared, without loading or downloading weights."""
+    return preflight(
+        ModelPair(PairSpec(base=base, rl=rl, dtype=dtype, device=device)), download=False
+    )

@@ -1,0 +1,54 @@
+"""Which models make a pair, and how to hold them."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationInfo, field_validator
+
+from ..values import Value, beside_config
+
+Role = Literal["base", "rl"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+def is_hub_id(name: str) -> bool:
+    return re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) is not None
+
+
+class ModelSpec(Value):
+    """Where one model's files are. A bare string stands for `path`."""
+
+    path: str
+    """A hub id or a folder, holding a whole model or a PEFT adapter."""
+    revision: str | None = None
+    """A hub branch, tag or commit."""
+    subfolder: str | None = None
+    device: str | None = None
+    """This model's device, in place of the pair's."""
+
+    @classmethod
+    def _expand(cls, shorthand: Any) -> Any:
+        return {"path": str(shorthand)} if isinstance(shorthand, str | Path) else shorthand
+
+    @field_validator("path")
+    @classmethod
+    def _folder_before_hub(cls, path: str, info: ValidationInfo) -> str:
+        folder = beside_config(path, info)
+        return path if is_hub_id(path) and not folder.exists() else str(folder)
+
+    def __str__(self) -> str:
+        subfolder = f"/{self.subfolder}" if self.subfolder else ""
+        return self.path + subfolder + (f"@{self.revision}" if self.revision else "")
+
+
+class PairSpec(Value):
+    base: ModelSpec
+    rl: ModelSpec | None = None
+    """May be left out where no step needs it. An adapter is applied to `base`."""
+    dtype: Precision = "auto"
+    """`auto` is float32 where the pair fits, and otherwise bfloat16."""
+    device: str = "auto"
+    """`auto` takes CUDA, then MPS, then the CPU."""
+    allow_identical: bool = False
+    """Accept two models with the same weights, as a null experiment."""

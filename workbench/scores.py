@@ -1,0 +1,37 @@
+"""Accuracy, and how much of the gap between two policies a third one closes."""
+
+import numpy as np
+import pandas as pd
+
+from .statistics import UNDEFINED, Estimate, bootstrap, ratio
+
+
+def accuracy(rollouts: pd.DataFrame) -> Estimate:
+    """The share of graded responses that are right. Ungraded ones count on neither side."""
+    return ratio(*_counts(rollouts))
+
+
+def gain(base: pd.DataFrame, rl: pd.DataFrame) -> Estimate:
+    """RL's accuracy minus the base's, paired by problem."""
+    return bootstrap(lambda b, nb, r, nr: r / nr - b / nb, *_counts(base), *_counts(rl))
+
+
+def recovery(mixed: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame) -> Estimate:
+    """Where a policy's accuracy lies between the base's (0) and RL's (1).
+
+    Undefined unless the gain's interval lies above 0: a ratio to noise means nothing.
+    """
+    if not gain(base, rl).low > 0:
+        return UNDEFINED
+    return bootstrap(
+        lambda m, nm, b, nb, r, nr: (m / nm - b / nb) / (r / nr - b / nb),
+        *_counts(mixed),
+        *_counts(base),
+        *_counts(rl),
+    )
+
+
+def _counts(rollouts: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Right and graded responses to each problem, in the order of problem ids."""
+    verdicts = rollouts.groupby("problem_id").correct
+    return verdicts.sum().to_numpy(float), verdicts.count().to_numpy(float)

@@ -1,0 +1,65 @@
+"""Parquet shards, each named by the hash of what went into it."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from ..errors import InputError, first_line, suggest
+from .files import atomic
+from .tables import SCHEMAS, to_arrow, to_frame
+
+_ROWS_PER_GROUP = 16_384
+
+
+def shard_name(table: str, key: str) -> str:
+    return f"shards/{table}/{key}.parquet"
+
+
+def write_shard(path: Path, table: str, frame: pd.DataFrame) -> None:
+    with atomic(path) as partial:
+        pq.write_table(
+            to_arrow(table, frame),
+            partial,
+            _ROWS_PER_GROUP,
+            compression="zstd",
+            write_page_checksum=True,
+        )
+
+
+def load_shard(path: Path) -> pd.DataFrame | None:
+    """A shard's rows, or None if it is absent or damaged and has to be computed."""
+    try:
+        return to_frame(pq.read_table(path, page_checksum_verification=True, partitioning=None))
+    except (OSError, pa.ArrowException):
+        return None
+
+
+def read_shards(
+    table: str, paths: Sequence[Path], columns: list[str] | None, where: dict[str, Any] | None
+) -> pa.Table:
+    schema = SCHEMAS[table]
+    columns = columns and [column for column in columns if column != "step"]
+    for column in [*(columns or ()), *(where or ())]:
+        if column not in schema.names:
+            raise InputError(f"'{table}' has no column '{column}'. {suggest(column, schema.names)}")
+    conditions = [ds.field(column) == value for column, value in (where or {}).items()]
+    checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
+    try:
+        dataset = ds.dataset(
+            list(map(str, paths)),
+            schema,
+            ds.ParquetFileFormat(default_fragment_scan_options=checked),
+        )
+        return dataset.to_table(columns, reduce(and_, conditions) if conditions else None)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(
+            f"A shard of '{table}' is missing or damaged ({first_line(error)}). Run the config "
+            "into this folder again: only that shard is recomputed."
+        ) from error

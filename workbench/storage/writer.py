@@ -1,0 +1,71 @@
+"""Holding a run folder for writing."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import InputError
+from .files import atomic
+from .run import FORMAT_VERSION, RECORD, Run
+
+_LOCK = ".lock"
+
+
+def previous_run(folder: Path) -> Run | None:
+    """The run that a folder holds, or None if it is free. Raises if it holds anything else."""
+    if (folder / RECORD).exists():
+        return Run.open(folder)
+    ours = {_LOCK, f".{RECORD}.partial"}
+    if any(folder.glob("shards/problems/*.parquet")) or any(folder.glob("shards/*effects")):
+        return None  # A run that has lost its record.
+    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - ours):
+        raise InputError(
+            f"{folder} already holds something that is not a forkpoint run. Give --out a new or "
+            "empty folder."
+        )
+    return None
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """The operating system drops this lock when its process dies, so it is never stale."""
+    lock = FileLock(folder / _LOCK, timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(
+            f"Another forkpoint process is writing to {folder}. Wait for it, or use another --out."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot be written ({error.strerror}). Use another --out."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def write_record(folder: Path, record: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION} | _jsonable(record), indent=1)
+    with atomic(folder / RECORD) as partial:
+        partial.write_text(text + "\n", encoding="utf-8")
+
+
+def _jsonable(value: Any) -> Any:
+    """Plain JSON values. JSON has no NaN, so an undefined figure is null."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if hasattr(value, "item"):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

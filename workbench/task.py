@@ -1,0 +1,82 @@
+"""What the models are asked, how they answer, and how answers are judged."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from pydantic import Field
+
+from .errors import InputError
+from .grading.grader import Grading
+from .problems.reader import Problem
+from .prompts import Prompt
+from .values import Value, digest
+
+if TYPE_CHECKING:
+    from .models.pair import ModelPair
+
+
+class Sampling(Value):
+    """How responses are drawn. A checkpoint's own generation defaults are never used."""
+
+    samples: int = Field(4, ge=1)
+    """Responses to each problem, from each policy."""
+    temperature: float = Field(0.6, ge=0)
+    """0 decodes greedily."""
+    top_p: float = Field(1.0, gt=0, le=1)
+    """Draw from the smallest set of likeliest tokens with at least this mass."""
+    max_new_tokens: int = Field(512, ge=1)
+    seed: int = 0
+    batch_size: int | None = Field(None, ge=1)
+    """Responses in flight; by default as many as fit in free memory. It changes no token."""
+
+
+class EncodedProblem(NamedTuple):
+    problem_id: str
+    prompt_ids: tuple[int, ...]
+    draw_key: str
+    """Names the problem's random draws by its content, so that order changes no token."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """Problems, with the prompt, sampling settings and grader that go with them."""
+
+    problems: Sequence[Problem]
+    prompt: Prompt
+    sampling: Sampling = field(default_factory=Sampling)
+    grading: Grading = field(default_factory=Grading)
+
+    def __post_init__(self) -> None:
+        if not self.problems:
+            raise InputError("A task needs at least one problem.")
+        repeated, count = Counter(problem.id for problem in self.problems).most_common(1)[0]
+        if count > 1:
+            raise InputError(f"{count} problems have the id '{repeated}'. Give each its own.")
+
+    def require_answers(self, purpose: str) -> None:
+        if self.grading.reward is None and all(p.answer is None for p in self.problems):
+            raise InputError(
+                f"{purpose} needs graded responses, and no problem has an answer. Add answers "
+                "(`problems.answer_field` names their column), set `grading.reward`, or leave "
+                "it out: profiling and patching need none."
+            )
+
+    def encode(self, pair: "ModelPair") -> list[EncodedProblem]:
+        """Tokenise each prompt, once. Raises if one leaves no room for a response."""
+        encoded, seen = [], Counter[str]()
+        for problem in self.problems:
+            ids = self.prompt.encode(problem.question, pair.tokenizer)
+            if not ids:
+                raise InputError(f"The prompt of problem {problem.id} is empty. Give it some text.")
+            if len(ids) >= pair.context_length:
+                raise InputError(
+                    f"The prompt of problem {problem.id} has {len(ids):,} tokens, and the models' "
+                    f"context holds {pair.context_length:,}. Shorten the question or the "
+                    "template, or remove that problem."
+                )
+            key = digest(problem.question, seen[problem.question])
+            encoded.append(EncodedProblem(problem.id, ids, key))
+            seen[problem.question] += 1
+        return encoded

@@ -1,0 +1,76 @@
+"""Settings as values: frozen, serialisable, strict about their keys, and hashed by content."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+
+from .errors import suggest
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def _expand(cls, shorthand: Any) -> Any:
+        """The mapping that a short spelling, such as a bare path, stands for."""
+        return shorthand
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        given = cls._expand(given)
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return given
+
+
+def explain(error: ValidationError, place: str = "") -> str:
+    """The first of pydantic's complaints, as one sentence about the key that is at fault."""
+    first = error.errors()[0]
+    key = ".".join(str(part) for part in (place, *first["loc"]) if part != "")
+    if first["type"] == "missing":
+        return f"`{key}` is missing. Add it."
+    if first["type"] == "value_error":
+        cause = first["msg"].removeprefix("Value error, ")
+        return (
+            f"In {f'`{key}`' if key else 'the config'}: {cause}{'' if cause[-1] in '.?' else '.'}"
+        )
+    wanted = {
+        "model_type": "should be a mapping, such as {key: value}",
+        "tuple_type": "should be a list",
+    }
+    advice = wanted.get(first["type"], first["msg"].removeprefix("Input "))
+    return f"`{key}` is {first['input']!r:.80}, and {advice[0].lower()}{advice[1:]}."
+
+
+def beside_config(path: str | Path, info: ValidationInfo) -> Path:
+    """A path made absolute: from the config's folder, or else from the working directory."""
+    folder = (info.context or {}).get("folder", Path())
+    return (folder / Path(path).expanduser()).resolve()
+
+
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
+
+
+def digest(*parts: Any) -> str:
+    """A hash of content that is the same on every machine and in every process."""
+    text = json.dumps(parts, sort_keys=True, default=_plain)
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        # Without defaults, so that a new option does not rename what was computed before it.
+        return value.model_dump(mode="json", exclude_defaults=True)
+    return value.tolist()
