@@ -11,11 +11,14 @@ import math
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float
 
 from ..workbench import divergence
-from ..workbench.engine.scoring import score
+from ..workbench.engine.scoring import Scored, score
+from ..workbench.engine.session import running
 from ..workbench.errors import InputError
 from ..workbench.models.devices import rows_at_once
+from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.storage.tables import make_table
 
@@ -26,7 +29,7 @@ def corrections(
     """The `corrections` table, from graded base rollouts. Empty if no outcomes are mixed."""
     if others := sorted(set(rollouts.policy) - {"base"}):
         raise InputError(
-            f"Corrections are made from the base model's rollouts, and these include '{others[0]}'. "
+            f"Corrections are made from base rollouts, and these include '{others[0]}'. "
             "Sample with policy='base'."
         )
     if max_problems < 1 or not 0 < keep_shortest <= 1:
@@ -59,18 +62,23 @@ def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> p
     return kept.assign(advantage=(kept.reward - rewards.transform("mean")) / spread)
 
 
-@torch.inference_mode()
 def with_entropies(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
     rows = selected.to_dict("records")
-    for scored in score([pair.model("base")], selected) if rows else ():
-        model, parts = pair.model("base"), []
-        for (states,), _ in scored.chunks():
-            logits = model.logits(states)
-            if not logits.amax(-1).isfinite().all():
-                raise model.not_finite("while its rollouts were scored")
-            for piece in logits.split(rows_at_once(logits)):
-                parts.append(divergence.entropy(divergence.distribution(piece)))
-        entropies: np.ndarray = torch.cat(parts).cpu().numpy()
-        for row, pairs in scored.pairs_of.items():
-            rows[row]["entropies"] = entropies[pairs]
+    if rows:
+        with running(model := pair.model("base")):
+            for scored in score([model], selected):
+                entropies = _entropies(model, scored)
+                for row, pairs in scored.pairs_of.items():
+                    rows[row]["entropies"] = entropies[pairs]
     return make_table("corrections", rows)
+
+
+def _entropies(model: Model, scored: Scored) -> Float[np.ndarray, " pair"]:
+    parts = []
+    for (states,), _ in scored.chunks():
+        logits = model.logits(states)
+        if not logits.amax(-1).isfinite().all():
+            raise model.not_finite("while its rollouts were scored")
+        for piece in logits.split(rows_at_once(logits)):
+            parts.append(divergence.entropy(divergence.distribution(piece)))
+    return torch.cat(parts).cpu().numpy()

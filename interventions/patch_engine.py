@@ -23,6 +23,7 @@ from torch import Tensor, nn
 
 from ..workbench.engine.attention import AttentionCall, forward
 from ..workbench.engine.scoring import final_states
+from ..workbench.engine.session import running
 from ..workbench.engine.tree import TOKENS_PER_PASS, Tree
 from ..workbench.engine.tree_attention import KeysValues, TreeAttention
 from ..workbench.models.model import Model
@@ -51,7 +52,6 @@ class Metrics(NamedTuple):
     patched: Float[np.ndarray, " patch"]
 
 
-@torch.inference_mode()
 def run_patches(
     recipient: Model,
     donor: Model,
@@ -60,18 +60,19 @@ def run_patches(
     freeze_attention: bool = False,
 ) -> Metrics:
     """The metric under each patch. Frozen attention keeps its unpatched output at every layer."""
-    given = _Donation(donor, case, recipient.device)
-    known = _prefix_keys_values(recipient, case)
-    skipped = case.start if known else 0
-    order = sorted(range(len(patches)), key=lambda i: _first_layer(patches[i], recipient))
-    per_pass = max(1, TOKENS_PER_PASS // (len(case.recipient_ids) - skipped) - 1)
-    changes, unpatched = np.empty(len(patches)), 0.0
-    for begin in range(0, len(order), per_pass):
-        chosen = order[begin : begin + per_pass]
-        batch = _Batch(recipient, given, [patches[i] for i in chosen], case.start - skipped)
-        metrics = batch.run(case, known, freeze_attention).double().cpu().numpy()
-        # Against row 0 of the same pass, so that rounding common to a pass cancels.
-        unpatched, changes[chosen] = float(metrics[0]), metrics[1:] - metrics[0]
+    with running(recipient, donor):
+        given = _Donation(donor, case, recipient.device)
+        known = _prefix_keys_values(recipient, case)
+        skipped = case.start if known else 0
+        order = sorted(range(len(patches)), key=lambda i: _first_layer(patches[i], recipient))
+        per_pass = max(1, TOKENS_PER_PASS // (len(case.recipient_ids) - skipped) - 1)
+        changes, unpatched = np.empty(len(patches)), 0.0
+        for begin in range(0, len(order), per_pass):
+            chosen = order[begin : begin + per_pass]
+            batch = _Batch(recipient, given, [patches[i] for i in chosen], case.start - skipped)
+            metrics = batch.run(case, known, freeze_attention).double().cpu().numpy()
+            # Against row 0 of the same pass, so that rounding common to a pass cancels.
+            unpatched, changes[chosen] = float(metrics[0]), metrics[1:] - metrics[0]
     for model, values in ((recipient, unpatched), (donor, given.metric)):
         if not np.isfinite(values):
             raise model.not_finite("at a patched decision")

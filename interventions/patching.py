@@ -23,7 +23,7 @@ from .patch_engine import Case, run_patches
 
 Method = Literal["patch", "path_patch"]
 Cases = pd.DataFrame | Sequence[Contrast]
-_LEAST_GAP = 1e-6
+_LEAST_GAP = 1e-4  # Logits are no more exact than this.
 
 
 class Patching(NamedTuple):

@@ -1,5 +1,7 @@
 """Decisions: positions at which the two models' top tokens differ."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -21,7 +23,7 @@ def top_decisions(rollouts: pd.DataFrame, tokens: pd.DataFrame, count: int = 8) 
 
 def rank_decisions(rollouts: pd.DataFrame, candidates: pd.DataFrame, count: int) -> pd.DataFrame:
     by_id = rollouts.set_index("rollout_id")
-    found: dict[tuple[int, ...], dict[str, object]] = {}
+    found: dict[tuple[int, ...], dict[Any, Any]] = {}
     for _, row in candidates.sort_values("js", ascending=False, kind="stable").iterrows():
         if len(found) >= count:
             break

@@ -10,9 +10,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..workbench import divergence
-from ..workbench.engine.scoring import score
+from ..workbench.engine.scoring import Scored, score
+from ..workbench.engine.session import running
 from ..workbench.errors import InputError
 from ..workbench.models.devices import rows_at_once
+from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.storage.tables import make_table, require_unique_rollouts
 
@@ -28,7 +30,6 @@ def profile(pair: ModelPair, rollouts: pd.DataFrame, top_k: int = 10) -> pd.Data
     return profile_with_progress(pair, rollouts, top_k, lambda count: None)
 
 
-@torch.inference_mode()
 def profile_with_progress(
     pair: ModelPair, rollouts: pd.DataFrame, top_k: int, advance: Callable[[int], None]
 ) -> pd.DataFrame:
@@ -38,26 +39,35 @@ def profile_with_progress(
     require_unique_rollouts(rollouts)
     base, rl = pair.model("base"), pair.model("rl")
     by_row: dict[int, dict[str, np.ndarray]] = {}
-    for scored in score([base, rl], rollouts):
-        parts = []
-        for (base_states, rl_states), tokens in scored.chunks():
-            logits = base.padded_logits(base_states), rl.padded_logits(rl_states).to(base.device)
-            step = rows_at_once(logits[0])
-            for piece in zip(*(t.split(step) for t in (*logits, base.ids(tokens))), strict=True):
-                parts.append(compare(piece[0], piece[1], piece[2], pair.vocab_size, top_k))
-        columns = {name: torch.cat([p[name] for p in parts]).cpu().numpy() for name in parts[0]}
-        for row, pairs in scored.pairs_of.items():
-            by_row[row] = {name: values[pairs] for name, values in columns.items()}
-            for model in (base, rl):
-                if broken := np.flatnonzero(np.isnan(by_row[row][f"logp_{model.name}"])).tolist():
-                    raise model.not_finite(
-                        f"at position {broken[0]} of {rollouts.rollout_id.iloc[row]}"
-                    )
-        advance(len(scored.pairs_of))
+    with running(base, rl):
+        for scored in score([base, rl], rollouts):
+            columns = _compare_all(base, rl, scored, top_k)
+            for row, pairs in scored.pairs_of.items():
+                by_row[row] = {name: values[pairs] for name, values in columns.items()}
+                _require_finite([base, rl], by_row[row], rollouts.rollout_id.iloc[row])
+            advance(len(scored.pairs_of))
     return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
 
 
-def compare(
+def _compare_all(base: Model, rl: Model, scored: Scored, top_k: int) -> dict[str, np.ndarray]:
+    parts = []
+    for (base_states, rl_states), tokens in scored.chunks():
+        logits = base.padded_logits(base_states), rl.padded_logits(rl_states).to(base.device)
+        step = rows_at_once(logits[0])
+        for first, second, own in zip(
+            *(t.split(step) for t in (*logits, base.ids(tokens))), strict=True
+        ):
+            parts.append(_compare(first, second, own, base.vocab_size, top_k))
+    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
+
+
+def _require_finite(models: list[Model], columns: dict[str, np.ndarray], rollout_id: str) -> None:
+    for model in models:
+        if broken := np.flatnonzero(np.isnan(columns[f"logp_{model.name}"])).tolist():
+            raise model.not_finite(f"at position {broken[0]} of {rollout_id}")
+
+
+def _compare(
     base_logits: Float[Tensor, "pos base_padded"],
     rl_logits: Float[Tensor, "pos rl_padded"],
     tokens: Int[Tensor, " pos"],

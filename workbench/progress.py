@@ -13,7 +13,7 @@ _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 @contextmanager
 def shown() -> Iterator[None]:
-    """Draw bars on a terminal. Finished work leaves one line each, in a log file too."""
+    """Draw bars on a terminal. Work that took a second or more leaves a line, in a log file too."""
     console = Console(stderr=True, highlight=False, markup=False)
     bars = Progress(
         TextColumn("{task.description}", markup=False),
@@ -45,7 +45,8 @@ def task(description: str, total: int | None = None) -> Iterator[Callable[[int],
         yield lambda count: bars.advance(bar, count)
     finally:
         bars.remove_task(bar)
-    note(f"  {description} ({time.monotonic() - started:.0f} s)")
+    if (seconds := time.monotonic() - started) >= 1:
+        note(f"  {description} ({seconds:.0f} s)")
 
 
 def note(line: str) -> None:

@@ -20,6 +20,7 @@ from ..models.spec import Role
 from ..task import Sampling
 from .decoder import Context, decoder_for
 from .policy import Policy
+from .session import running
 from .step import Step
 from .stopping import StopRule
 
@@ -42,7 +43,6 @@ class Response:
     context: Context = field(init=False)
 
 
-@torch.inference_mode()
 def decode(
     pair: ModelPair,
     responses: Sequence[Response],
@@ -56,20 +56,21 @@ def decode(
     roles = sorted({role for response in responses for role in response.policy.roles})
     models = {role: pair.model(role) for role in roles}
     decoders = {role: decoder_for(model) for role, model in models.items()}
-    batch_size = sampling.batch_size or _batch_that_fits(models.values(), responses)
-    waiting = deque(responses)
-    live: list[Response] = []
-    while waiting or live:
-        # Prompts cost a pass of their own, so wait until several can share one.
-        if len(live) <= batch_size * 3 // 4:
-            live += _admit(waiting, batch_size - len(live))
-        choices = _choose(Step(models, decoders, live, sampling), live, models)
-        extend = cache(Context.then)
-        for response, (token, switched, changed) in zip(live, choices, strict=True):
-            response.context = extend(response.context, token)
-            _record(response, token, switched, changed, stop_rule)
-        advance(sum(response.finish is not None for response in live))
-        live = [response for response in live if response.finish is None]
+    with running(*models.values(), many_steps=True):
+        batch_size = sampling.batch_size or _batch_that_fits(models.values(), responses)
+        waiting = deque(responses)
+        live: list[Response] = []
+        while waiting or live:
+            # Prompts cost a pass of their own, so wait until several can share one.
+            if len(live) <= batch_size * 3 // 4:
+                live += _admit(waiting, batch_size - len(live))
+            choices = _choose(Step(models, decoders, live, sampling), live, models)
+            extend = cache(Context.then)
+            for response, (token, switched, changed) in zip(live, choices, strict=True):
+                response.context = extend(response.context, token)
+                _record(response, token, switched, changed, stop_rule)
+            advance(sum(response.finish is not None for response in live))
+            live = [response for response in live if response.finish is None]
 
 
 def _admit(waiting: deque[Response], room: int) -> list[Response]:

@@ -22,7 +22,7 @@ def final_states(
 ) -> Float[Tensor, "node d"]:
     """The state after each node. `watch` sees each layer's keys and values, on the fast path."""
     if model.slow_because:
-        states = {}
+        states: dict[int, Tensor] = {}
         for path in tree.paths:
             hidden = model.run(model.ids(tree.tokens[path])[None]).last_hidden_state[0]
             states |= dict(zip(path.tolist(), hidden, strict=True))

@@ -110,7 +110,9 @@ class Checkpoint:
             self._json("generation_config.json").get("eos_token_id"),
             getattr(self.tokenizer, "eos_token_id", None),
         )
-        own = {i for ids in named for i in (ids if isinstance(ids, list) else [ids])} - {None}
+        own = {
+            i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None
+        }
         return own | (self.adapted.end_tokens if self.adapted else set())
 
     @property

@@ -38,6 +38,12 @@ def free_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
+def has_onednn(device: torch.device) -> bool:
+    """Whether this is an x86 CPU whose torch has oneDNN's linear kernels."""
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and is_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
 def rows_at_once(logits: torch.Tensor) -> int:
     """Rows of logits to reduce together: a CPU wants them in cache, a GPU wants few launches."""
     return max(1, (1 << 18 if logits.is_cpu else 1 << 25) // logits.shape[-1])

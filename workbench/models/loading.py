@@ -68,7 +68,7 @@ def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
                 "ids. Use an adapter that changes weights, such as LoRA."
             )
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Found missing adapter keys")
+            warnings.filterwarnings("ignore", ".*Found (missing|unexpected) adapter keys")
             tuned = PeftModel.from_pretrained(module, str(adapter.folder))
     except InputError:
         raise

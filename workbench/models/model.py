@@ -1,6 +1,7 @@
 """One loaded language model, split into its trunk and its readout."""
 
 import copy
+import threading
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ class Model:
         self.config = module.config.get_text_config()
         self.device: torch.device = module.device
         self.dtype: torch.dtype = module.dtype
+        self.lock = threading.RLock()
         self.slow_because: str | None = None
         """Why this model cannot use the engine's own attention, if it cannot."""
 

@@ -15,7 +15,7 @@ from .checkpoint import Checkpoint
 def open_tensors(checkpoint: Checkpoint) -> Iterator[dict[str, Any]]:
     """Each tensor's name, with a slice that reads it when indexed."""
     with ExitStack() as stack:
-        slices = {}
+        slices: dict[str, Any] = {}
         for path in checkpoint.weight_files():
             try:
                 file = stack.enter_context(safe_open(path, framework="pt"))

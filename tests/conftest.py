@@ -1,0 +1,119 @@
+import sys
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import tiny
+import transformers
+import yaml
+
+import forkpoint as fp
+from forkpoint.app.cli import main
+from forkpoint.workbench.models import pair
+
+ROOT = Path(__file__).parents[1]
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("the public data in ../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_pair(tmp_path_factory):
+    """By architecture: a pair, and plain copies of its two modules for reference computations."""
+
+    @cache
+    def build(architecture):
+        folder, base = tmp_path_factory.mktemp(architecture), tiny.model(architecture)
+        rl = tiny.nudged(base)
+        paths = tiny.save(base, folder / "base"), tiny.save(rl, folder / "rl")
+        return SimpleNamespace(
+            pair=fp.ModelPair.load(*paths, device="cpu"), base=base, rl=rl, folder=folder
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def llama(tiny_pair):
+    return tiny_pair("llama")
+
+
+@pytest.fixture(scope="session")
+def make_task():
+    def build(stop=("e",), questions=tiny.QUESTIONS[:4], grading=None, **sampling):
+        return fp.Task(
+            [fp.Problem(str(n), question, "7") for n, question in enumerate(questions)],
+            fp.Prompt(template="Q: {question}\nA:", stop=stop),
+            fp.Sampling(**{"samples": 3, "temperature": 0.8, "max_new_tokens": 12} | sampling),
+            grading or fp.Grading(),
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def write_config(llama):
+    """Writes the main job for the tiny pair. Its reward passes about half of all responses."""
+
+    def write(folder, **changes):
+        tiny.write_lines(
+            folder / "problems.jsonl", [{"question": q, "answer": "7"} for q in tiny.QUESTIONS]
+        )
+        (folder / "reward.py").write_text(
+            "def even(text, answer):\n    return len(text) % 2 == 0\n"
+        )
+        config = {
+            "pair": {
+                "base": str(llama.folder / "base"),
+                "rl": str(llama.folder / "rl"),
+                "device": "cpu",
+            },
+            "problems": {"path": "problems.jsonl"},
+            "prompt": {"template": "Q: {question}\nA:", "stop": ["e"]},
+            "sampling": {"samples": 4, "max_new_tokens": 10},
+            "grading": {"reward": "reward.py:even"},
+            "steps": [
+                "profile",
+                "cross_sample",
+                {"patch": {"decisions": 3}},
+                {"path_patch": {"decisions": 3}},
+                "export",
+            ],
+        }
+        config = {key: value for key, value in (config | changes).items() if value is not None}
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        return folder / "config.yaml"
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def finished(write_config, tmp_path_factory):
+    """A finished run of the main job. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("finished")
+    return fp.run(write_config(folder), folder / "run")
+
+
+@pytest.fixture
+def no_models(monkeypatch):
+    monkeypatch.setattr(pair, "load_module", lambda *_: pytest.fail("a model was loaded"))
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["forkpoint", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit.value.code, out=out, err=err)
+
+    return call

@@ -1,0 +1,149 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import pytest
+
+import forkpoint as fp
+from forkpoint.workbench.grading.grader import grader_for
+
+CASES = [
+    ("He has 4 + 3 = 7 hats.", "7", True),
+    ("He has 4 + 3 = 7 hats.", "3", False),
+    ("42", "42", True),
+    ("so 6 * 7 = 42", "42", True),
+    ("It is 10-3.", "-3", False),
+    ("The answer is 4 + 3 = 7.", "7", True),
+    ("Answer: Joe has 7 hats.", "7", True),
+    ("The answer is 7 hats for 2 people.", "7", True),
+    ("The answer is 3 or 4.", "4", False),
+    ("The answer is 3 or 4.", "3", False),
+    ("The answer is 2 million.", "2", False),
+    ("The answer is 2.5 million dollars.", "2,500,000", True),
+    (r"The answer is 2\sqrt{3}.", "2", False),
+    (r"The answer is $2\sqrt{3}$.", r"\sqrt{12}", True),
+    (r"\boxed{2x}", "2", False),
+    (r"\boxed{2 \pi}", "2", False),
+    (r"\boxed{x^2 + 2x + 1}", "(x+1)^2", True),
+    (r"\boxed{0.333333}", r"\frac13", True),
+    (r"\boxed{35\%}", "0.35", True),
+    (r"The roots are \boxed{2} and \boxed{5}.", "5, 2", True),
+    (r"\boxed{\text{(B)}}", "B", True),
+    ("The answer is the lake trail.", "The lake trail", True),
+    ("#### 1. Set up\nWe get 9.\n#### 2. Finish\nThe answer is 12.", "12", True),
+    ("She has 7 hats.\nQ: Bo has 9 hats.\nA: The answer is 9.", "7", True),
+    ("<think>The answer is 5.", "5", False),
+    (r"\boxed{10^{10^{10}}}", "1", False),
+    (r"\boxed{1e999999999}", "1", False),
+]
+
+
+@pytest.mark.parametrize(("response", "gold", "correct"), CASES)
+def test_verdicts(response, gold, correct):
+    assert fp.grade(response, gold).correct is correct
+
+
+def test_every_listed_case(shared):
+    cases = [
+        json.loads(line) for line in (shared / "inputs/answers.jsonl").read_bytes().splitlines()
+    ]
+    assert len(cases) == 53
+    assert [
+        c["why"] for c in cases if fp.grade(c["response"], c["gold"]).correct is not c["correct"]
+    ] == []
+
+
+def test_agreement_with_the_gsm8k_authors(shared):
+    agreements = []
+    for line in (shared / "data/gsm8k/example_model_solutions.jsonl").read_bytes().splitlines():
+        row = json.loads(line)
+        gold = row["ground_truth"].rpartition("A: ")[2]
+        for solution in (value for value in row.values() if isinstance(value, dict)):
+            agreements.append(
+                fp.grade(solution["solution"], gold).correct is solution["is_correct"]
+            )
+    assert len(agreements) == 2400
+    assert sum(agreements) / 2400 >= 0.995
+
+
+def test_any_spelling_of_a_number_equals_it_and_not_its_neighbour():
+    rng = random.Random(0)
+    frames = [r"So $\boxed{%s}$.", "The answer is %s.", "Work.\n#### %s", "<answer>%s</answer>"]
+    for _ in range(300):
+        value = Fraction(rng.randint(-(10**7), 10**7), rng.choice([1, 4]))
+        fraction = ("-" * (value < 0)) + rf"\frac{{{abs(value.numerator)}}}{{{value.denominator}}}"
+        spelling = rng.choice(
+            [str(value), f"{float(value):,.2f}", f"{float(value)} dollars", fraction]
+        )
+        response = rng.choice(frames) % spelling
+        assert fp.grade(response, float(value)).correct is True, response
+        assert fp.grade(response, float(value + 1)).correct is False, response
+
+
+def test_degenerate_text_gets_a_verdict():
+    for unit in (
+        "\\boxed{",
+        "answer is ",
+        "1,",
+        "$",
+        " ",
+        "\n",
+        "9",
+        "\\boxed{1} ",
+        "a b ",
+        "#### ",
+    ):
+        assert fp.grade(unit * 20_000, "7").correct is False, unit
+
+
+def test_only_a_finished_response_is_judged_by_its_last_number():
+    grader = grader_for(fp.Grading())
+    assert grader.grade("She is left with 7", "7", truncated=False).correct is True
+    assert grader.grade("She is left with 7.", "7", truncated=True).correct is False
+    assert grader.grade("The answer is 7. Now let us", "7", truncated=True).correct is True
+
+
+def test_threads_get_their_own_answers():
+    def verdict(n):
+        return fp.grade(rf"\boxed{{\sqrt{{{n * n}}}}}", str(n + n % 2)).correct
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(verdict, range(2, 32))) == [True, False] * 15
+
+
+def test_a_runaway_comparison_is_ungraded_and_the_grader_goes_on():
+    grader = grader_for(fp.Grading(timeout=3))
+    verdict = grader.grade(r"\boxed{9^{9^{9^{9}}} - 9^{9^{9^{8}}}}", "1")
+    assert (verdict.correct, verdict.grade_error) == (None, "no result within 3 s")
+    assert grader.grade(r"\boxed{\sqrt{4}}", "2").correct is True
+
+
+REWARD = """
+import os, time
+def score(response, answer, question):
+    print("chatter")
+    if response == "hang": time.sleep(600)
+    if response == "die": os._exit(1)
+    return {"right": 1.0, "half": 0.5, "nan": float("nan"), "echo": question == answer}[response]
+"""
+
+
+def test_a_reward_functions_failures_are_not_wrong_answers(tmp_path):
+    (tmp_path / "mine.py").write_text(REWARD)
+    grader = grader_for(fp.Grading(reward=f"{tmp_path}/mine.py:score", timeout=1))
+    expected = {
+        "right": True,
+        "hang": None,
+        "half": False,
+        "die": None,
+        "raise": None,
+        "nan": None,
+        "echo": True,
+    }
+    for response, correct in expected.items():
+        verdict = grader.grade(response, "same", question="same")
+        assert verdict.correct is correct
+        assert (verdict.grade_error is not None) == (correct is None)
+    with pytest.raises(fp.InputError, match="has no function 'scores'"):
+        grader_for(fp.Grading(reward=f"{tmp_path}/mine.py:scores")).check()

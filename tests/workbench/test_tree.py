@@ -1,0 +1,53 @@
+import random
+
+import pytest
+import tiny
+import torch
+
+from forkpoint.workbench.engine import tree as trees
+from forkpoint.workbench.engine.scoring import final_states
+from forkpoint.workbench.engine.tree import Tree, passes
+
+
+def branching_sequences(seed, count, longest):
+    rng, sequences = random.Random(seed), [[1]]
+    for _ in range(count):
+        stem = rng.choice(sequences)
+        stem = stem[: rng.randint(0, len(stem))]
+        sequences.append(
+            stem + [rng.choice([2, 3, 258]) for _ in range(rng.randint(not stem, longest))]
+        )
+    return sequences
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_tree_has_one_node_for_each_distinct_prefix(seed):
+    sequences = branching_sequences(seed, 12, 5)
+    tree = Tree.of(sequences)
+    assert len(tree.tokens) == len({tuple(s[: n + 1]) for s in sequences for n in range(len(s))})
+    for ids, path in zip(sequences, tree.paths, strict=True):
+        assert tree.tokens[path].tolist() == ids
+        assert tree.depth[path].tolist() == list(range(len(ids)))
+        assert [node for node in range(path[-1] + 1) if tree.end[node] > path[-1]] == path.tolist()
+
+
+def test_passes_hold_every_sequence_once_and_stay_small(monkeypatch):
+    monkeypatch.setattr(trees, "TOKENS_PER_PASS", 30)
+    sequences = branching_sequences(0, 40, 12)
+    groups = list(passes(sequences))
+    assert sorted(index for group in groups for index in group) == list(range(41))
+    for group in groups:
+        own = [sequences[index] for index in group]
+        assert len(Tree.of(own).tokens) <= max(30, *map(len, own))
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("sequences", [branching_sequences(3, 14, 70), [list(range(2, 290))]])
+@torch.inference_mode()
+def test_one_pass_over_a_tree_equals_a_pass_over_each_sequence(tiny_pair, architecture, sequences):
+    models, tree = tiny_pair(architecture), Tree.of(sequences)
+    model = models.pair.model("rl")
+    assert len(tree.tokens) > 256  # Several blocks of queries.
+    ours = model.logits(final_states(model, tree))
+    for ids, path in zip(sequences, tree.paths, strict=True):
+        torch.testing.assert_close(ours[path], tiny.logits(models.rl, ids), atol=1e-4, rtol=1e-4)
