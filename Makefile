@@ -3,13 +3,17 @@ BIN := .venv/bin
 READY := .venv/ready
 ROOMS := workbench probes interventions experiments app
 
-.PHONY: demo test lint browser
+.PHONY: demo test lint browser bench
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
 test: lint browser
 	$(BIN)/pytest
+
+# For example: make bench ARGS="--only sample profile --rounds 5"
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from ..workbench.errors import InputError, suggest
 from .config import Experiment, parse_experiment, step_entries
@@ -93,11 +94,13 @@ def _assign(raw: dict[str, Any], dotted: str, value: Any) -> None:
         target, route = by_id[step_id], route[2:]
     for key in route:
         inner = target.get(key)
-        if isinstance(inner, str):  # A short spelling.
+        if isinstance(inner, BaseModel):
+            inner = inner.model_dump(exclude_unset=True)
+        if isinstance(inner, str | Path):  # A short spelling.
             inner = {
-                ("template" if "{question}" in inner else "name")
+                ("template" if "{question}" in str(inner) else "name")
                 if key == "prompt"
-                else "path": inner
+                else "path": str(inner)
             }
         if not isinstance(inner, dict | None):
             raise InputError(f"{dotted} cannot be set, because `{key}` has no keys. Set it whole.")

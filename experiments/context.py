@@ -19,13 +19,13 @@ from ..workbench.errors import InputError
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.spec import Role
 from ..workbench.models.vocabulary import token_bytes
-from ..workbench.rollouts import generate, grade_responses
+from ..workbench.rollouts import Order, generate, grade_responses
 from ..workbench.storage.shards import load_shard, shard_name, write_shard
 from ..workbench.storage.tables import make_table
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
 
-# A shard is the most that an interruption can cost, for each policy in flight.
+# An interruption costs the shards in flight.
 _RESPONSES_PER_SHARD = 128
 _TOKENS_PER_SHARD = 32_768
 
@@ -81,14 +81,13 @@ class Context:
         self.cached("problems", problems, partial(make_table, "problems", problems))
         self._vocabulary()
         size = max(1, _RESPONSES_PER_SHARD // task.sampling.samples)
-        names = policies[0].name if len(policies) == 1 else f"{len(policies)} policies"
-        total = len(problems) * task.sampling.samples * len(policies)
+        chunks = [slice(start, start + size) for start in range(0, len(problems), size)]
+        self._sample_missing([self.prompts[chunk] for chunk in chunks], policies)
         graded = []
-        with progress.task(f"Sampling {total:,} responses from {names}", total) as advance:
-            for start in range(0, len(problems), size):
-                chunk = slice(start, start + size)
-                for responses in self._responses(self.prompts[chunk], policies, advance):
-                    graded.append(self._graded(responses, problems[chunk]))
+        with progress.task("Grading", len(chunks)) as advance:
+            for chunk in chunks:
+                graded += [self._graded(self.prompts[chunk], p, problems[chunk]) for p in policies]
+                advance(1)
         return pd.concat(graded, ignore_index=True)
 
     def tokens(self, rollouts: pd.DataFrame, top_k: int | None = None) -> Iterator[pd.DataFrame]:
@@ -105,35 +104,46 @@ class Context:
         inputs = [self.pair.fingerprint("base"), _identity(some)]
         return self.cached("noise_floor", inputs, partial(noise.noise_floor, self.pair, some))
 
-    def _responses(
-        self,
-        prompts: Sequence[EncodedProblem],
-        policies: Sequence[Policy],
-        advance: Callable[[int], None],
-    ) -> list[pd.DataFrame]:
-        """Each policy's responses. They are kept ungraded too, so a new grader samples nothing."""
-        pair, task = self.pair, self.task
-        shared = [
-            self._scope,
-            prompts,
-            task.sampling.model_copy(update={"batch_size": None}),
-            [task.prompt.stop, sorted(pair.end_tokens), pair.context_length],
-        ]
-        inputs = {p: [*shared, p.name, pair.fingerprint(*p.roles)] for p in policies}
-        found = {
-            p: frame for p in policies if (frame := self._load("responses", inputs[p])) is not None
-        }
-        advance(sum(map(len, found.values())))
-        # Missing policies are sampled together, since they share most of their work.
-        if missing := [policy for policy in policies if policy not in found]:
-            fresh = generate(pair, task, prompts, missing, advance)
+    def _sample_missing(
+        self, chunks: list[list[EncodedProblem]], policies: Sequence[Policy]
+    ) -> None:
+        """Responses are kept ungraded too, so that a new grader samples nothing."""
+
+        def keep(prompts: list[EncodedProblem], missing: list[Policy], fresh: pd.DataFrame) -> None:
             fresh["rollout_id"] = self._scope + fresh.rollout_id
             for policy in missing:
-                found[policy] = fresh[fresh.policy == policy.name]
-                self._write("responses", inputs[policy], found[policy])
-        return [found[policy] for policy in policies]
+                self._write(
+                    "responses", self._inputs(prompts, policy), fresh[fresh.policy == policy.name]
+                )
 
-    def _graded(self, responses: pd.DataFrame, problems: list[dict[str, Any]]) -> pd.DataFrame:
+        # A chunk's missing policies are sampled together, since they share much of their work.
+        orders = [
+            Order(prompts, missing, partial(keep, prompts, missing))
+            for prompts in chunks
+            if (
+                missing := [
+                    p for p in policies if self._load("responses", self._inputs(prompts, p)) is None
+                ]
+            )
+        ]
+        total = self.task.sampling.samples * sum(len(o.problems) * len(o.policies) for o in orders)
+        names = list(dict.fromkeys(policy.name for order in orders for policy in order.policies))
+        source = " and ".join(names) if len(names) <= 2 else f"{len(names)} policies"
+        with progress.task(f"Sampling {total:,} responses from {source}", total) as advance:
+            generate(self.pair, self.task, orders, advance)
+
+    def _inputs(self, prompts: list[EncodedProblem], policy: Policy) -> list[Any]:
+        """All that one policy's responses to some prompts depend on."""
+        pair, task = self.pair, self.task
+        sampling = task.sampling.model_copy(update={"batch_size": None})
+        ends = [task.prompt.stop, sorted(pair.end_tokens), pair.context_length]
+        return [self._scope, prompts, sampling, ends, policy.name, pair.fingerprint(*policy.roles)]
+
+    def _graded(
+        self, prompts: list[EncodedProblem], policy: Policy, problems: list[dict[str, Any]]
+    ) -> pd.DataFrame:
+        responses = self._load("responses", self._inputs(prompts, policy))
+        assert responses is not None
         inputs = [responses.to_dict("list"), problems, self.task.grading.fingerprint]
         stored = self._load("rollouts", inputs)
         if stored is not None and stored.grade_error.notna().any():

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..workbench.engine.tree import shared_length
 from ..workbench.errors import InputError
+from ..workbench.models.layout import find_layout
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.spec import Role
 from ..workbench.site import Component, Site
@@ -60,13 +61,26 @@ def path_patch(
     return Sweep.plan(pair, "path_patch", cases, components, bos).run()
 
 
+def sites_for(pair: ModelPair, method: Method, components: Sequence[Component]) -> list[Site]:
+    """Every site of these components, found without loading a model. Raises if one has none."""
+    layout = find_layout(pair.checkpoints["base"].skeleton)
+    if method == "path_patch" and set(components) - {"head", "attention", "mlp"}:
+        raise InputError("A path starts at a head, attention or mlp. Use `patch` for the others.")
+    if method == "path_patch" and len(layout.projections) < len(layout.blocks):
+        raise InputError(
+            f"Some layers of {layout.architecture} mix positions without attention, so freezing "
+            "the heads does not isolate a path. Use `patch`."
+        )
+    return [site for component in dict.fromkeys(components) for site in layout.sites(component)]
+
+
 @dataclass(frozen=True)
 class Sweep:
     """Every site of some components, over some cases."""
 
     pair: ModelPair
     method: Method
-    components: tuple[Component, ...]
+    sites: list[Site]
     donor: Role
     cases: list[Case]
     groups: list[str]
@@ -81,13 +95,9 @@ class Sweep:
         components: Sequence[Component],
         bos: bool,
     ) -> "Sweep":
-        components = tuple(dict.fromkeys(components))
         if not len(cases) or not components:
             raise InputError("There is nothing to patch. Give at least one case and one component.")
-        if method == "path_patch" and set(components) - {"head", "attention", "mlp"}:
-            raise InputError(
-                "A path starts at a head, attention or mlp. Use `patch` for the others."
-            )
+        sites = sites_for(pair, method, components)
         if isinstance(cases, pd.DataFrame):
             pair.require_same_shape()
             plan = [
@@ -96,7 +106,7 @@ class Sweep:
                     cases.context_ids, cases.token_rl, cases.token_base, strict=True
                 )
             ]
-            return cls(pair, method, components, "rl", plan, list(cases.problem_id))
+            return cls(pair, method, sites, "rl", plan, list(cases.problem_id))
         plan = []
         for contrast in cases:
             clean, corrupted, answer, foil = contrast.encode(pair.tokenizer, bos)
@@ -107,7 +117,7 @@ class Sweep:
                 )
             # Until the prompts part, the two runs are equal and a patch changes nothing.
             plan.append(Case(corrupted, clean, answer, foil, shared_length(clean, corrupted)))
-        return cls(pair, method, components, "base", plan, [str(n) for n in range(len(plan))])
+        return cls(pair, method, sites, "base", plan, [str(n) for n in range(len(plan))])
 
     def run(self) -> Patching:
         by_case = pd.concat(map(self.run_case, range(len(self.cases))), ignore_index=True)
@@ -115,25 +125,18 @@ class Sweep:
 
     def run_case(self, index: int) -> pd.DataFrame:
         recipient, case = self.pair.model("base"), self.cases[index]
-        layout, is_path = recipient.layout, self.method == "path_patch"
-        if is_path:
-            if len(layout.projections) < len(layout.blocks):
-                raise InputError(
-                    f"Some layers of {layout.architecture} mix positions without attention, so "
-                    "freezing the heads does not isolate a path. Use `patch`."
-                )
+        if is_path := self.method == "path_patch":
             # With attention frozen, no other position can reach the last one.
             case = replace(case, start=len(case.donor_ids) - 1)
-        sites: list[Site] = [site for name in self.components for site in layout.sites(name)]
         donor = self.pair.model(self.donor)
-        metrics = run_patches(recipient, donor, case, [[site] for site in sites], is_path)
+        metrics = run_patches(recipient, donor, case, [[site] for site in self.sites], is_path)
         gap = metrics.donor - metrics.recipient
         rows = [
             asdict(site)
             | {"case": index, "method": self.method, "receiver": "logits" if is_path else None}
             | {"recipient": metrics.recipient, "patched": patched, "donor": metrics.donor}
             | {"effect": (patched - metrics.recipient) / gap if abs(gap) > _LEAST_GAP else None}
-            for site, patched in zip(sites, metrics.patched, strict=True)
+            for site, patched in zip(self.sites, metrics.patched, strict=True)
         ]
         return make_table("case_effects", rows)
 

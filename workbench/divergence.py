@@ -48,8 +48,11 @@ def rank(logits: Float[Tensor, "pos vocab"], tokens: Int[Tensor, " pos"]) -> Int
 
 def top_tokens(logits: Float[Tensor, "pos vocab"], count: int) -> Int[Tensor, "pos top"]:
     """The likeliest tokens, best first. Ties go to the lower id, which `topk` does not promise."""
-    values, ids = logits.topk(min(count + 1, logits.shape[-1]))
-    tied = (values[:, 1:] == values[:, :-1]).any(-1)
-    if tied.any():
-        ids[tied] = logits[tied].argsort(descending=True, stable=True)[:, : ids.shape[-1]]
+    values, ids = logits.topk(min(2 * count, logits.shape[-1]))
+    # Half precision ties often, so sort a whole row only if a tie may reach past these candidates.
+    unsure = values[:, -1] == values[:, min(count, logits.shape[-1]) - 1]
+    ids, by_id = ids.sort()
+    ids = ids.gather(-1, values.gather(-1, by_id).argsort(descending=True, stable=True))
+    if unsure.any():
+        ids[unsure] = logits[unsure].argsort(descending=True, stable=True)[:, : ids.shape[-1]]
     return ids[:, :count]

@@ -54,10 +54,13 @@ class Patch(Step):
         return self.contrasts is None
 
     def check(self, context: "Context") -> None:
+        from ...interventions.patching import sites_for
+
         if self.contrasts:
             self._plan(context, read_contrasts(self.contrasts))
         else:
             context.pair.require_same_shape()
+            sites_for(context.pair, self.name, self.components)
 
     def run(self, context: "Context") -> Outcome:
         cases = read_contrasts(self.contrasts) if self.contrasts else self._decisions(context)
@@ -65,7 +68,7 @@ class Patch(Step):
             finding = "The two models' top tokens never differ, so there is no decision to patch."
             return Outcome({"cases": 0, "sites": 0, "top": []}, [finding])
         sweep = self._plan(context, cases)
-        shared = [context.pair.fingerprint("base", sweep.donor), self.name, sweep.components]
+        shared = [context.pair.fingerprint("base", sweep.donor), self.name, self.components]
         parts = []
         with progress.task(f"Patching {counted(len(cases), self._noun)}", len(cases)) as advance:
             for index, case in enumerate(sweep.cases):

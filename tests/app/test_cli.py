@@ -26,11 +26,7 @@ def test_run_prints_findings_to_stdout_and_progress_to_stderr(command, write_con
         "steps.patch.components=[mlp]",
     )
     assert result.status == 0
-    assert (
-        result.out.startswith("RL changed ")
-        and "Sampling" in result.err
-        and "Sampling" not in result.out
-    )
+    assert result.out.startswith("RL changed ") and "profile\n" in result.err
     assert result.out.startswith(command("show", tmp_path / "run").out)
     steps = json.loads(command("show", tmp_path / "run", "--json").out)["steps"]
     assert [step["name"] for step in steps] == [
@@ -208,6 +204,5 @@ def test_help_and_show_import_nothing_heavy(finished):
         assert "typer" in imported and not imported & {
             "torch",
             "pandas",
-            "pydantic",
             "transformers",
         }

@@ -12,6 +12,7 @@ from forkpoint.experiments import context
 from forkpoint.experiments.config import parse_experiment
 from forkpoint.experiments.config_file import load_experiment
 from forkpoint.experiments.cookbook import recipe_path
+from forkpoint.workbench.engine import loop
 from forkpoint.workbench.storage.writer import exclusive
 
 COLUMNS = {
@@ -117,26 +118,27 @@ def test_changed_weights_under_the_same_path_are_noticed(llama, write_config, tm
 def test_an_interrupted_run_keeps_its_shards_and_ends_like_an_unbroken_one(
     finished, write_config, tmp_path, monkeypatch
 ):
-    config, generate, calls = write_config(tmp_path), context.generate, []
+    config, record, written = write_config(tmp_path), loop._record, []
 
-    def interrupted_once(*arguments):
-        calls.append(arguments[2])
-        if len(calls) == 2:
+    def interrupted_after_one_shard(response, *choice):
+        if len(list(tmp_path.glob("run/shards/responses/*"))) == 1 and None not in written:
+            written.append(None)
             raise KeyboardInterrupt
-        return generate(*arguments)
+        written.append(response)
+        record(response, *choice)
 
     monkeypatch.setattr(context, "_RESPONSES_PER_SHARD", 8)
     unbroken = fp.run(config, tmp_path / "unbroken")
-    monkeypatch.setattr(context, "generate", interrupted_once)
+    monkeypatch.setattr(loop, "_record", interrupted_after_one_shard)
     with pytest.raises(KeyboardInterrupt):
-        fp.run(config, tmp_path / "run")
+        fp.run(config, tmp_path / "run", {"sampling.batch_size": 4})
     assert [step["state"] for step in fp.Run.open(tmp_path / "run").steps][:2] == [
         "interrupted",
         "pending",
     ]
 
     assert_same_tables(fp.run(config, tmp_path / "run"), unbroken)
-    assert calls[2] == calls[1] != calls[0]
+    assert len(set(written[written.index(None) + 1 :])) == 4 * 24 - 8
     by_id = [
         run.table("rollouts").set_index("rollout_id").text.to_dict() for run in (unbroken, finished)
     ]

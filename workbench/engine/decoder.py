@@ -39,16 +39,20 @@ class Decoder(Protocol):
         """Each context's final state. What the last call held and this one drops is forgotten."""
 
 
-def decoder_for(model: Model) -> Decoder:
-    return PlainDecoder(model) if model.slow_because else BatchedDecoder(model)
+def decoder_for(model: Model, most_contexts: int, most_length: int) -> Decoder:
+    return (
+        PlainDecoder(model)
+        if model.slow_because
+        else BatchedDecoder(model, most_contexts, most_length)
+    )
 
 
 class BatchedDecoder:
     """Keeps the live contexts in the first rows of one cache, so no finished row is computed."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, most_contexts: int, most_length: int) -> None:
         self._model = model
-        self._cache = KVCache()
+        self._cache = KVCache(most_contexts, most_length)
         self._row_of: dict[int | None, int] = {}
 
     def advance(self, contexts: Sequence[Context]) -> Float[Tensor, "context d"]:

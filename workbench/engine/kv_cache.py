@@ -10,7 +10,8 @@ Slab = Float[Tensor, "row kv_head pos d"]
 class KVCache:
     """One row a sequence, filled from the left. It grows in steps, so it is rarely copied."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_rows: int, most_length: int) -> None:
+        self._most_rows, self._most_length = most_rows, most_length
         self._layers: dict[int, tuple[Slab, Slab]] = {}
         self._rows = self._length = 0
 
@@ -18,9 +19,9 @@ class KVCache:
         if rows <= self._rows and length <= self._length:
             return
         if rows > self._rows:
-            self._rows = _round_up(rows + rows // 4, 8)
+            self._rows = min(2 * rows, self._most_rows)
         if length > self._length:
-            self._length = _round_up(length + length // 4, 64)
+            self._length = min(length + max(64, length // 4), self._most_length)
         for layer, (keys, values) in self._layers.items():
             self._layers[layer] = self._enlarged(keys), self._enlarged(values)
 
@@ -44,7 +45,3 @@ class KVCache:
         )
         new[:rows, :, :length] = old
         return new
-
-
-def _round_up(number: int, step: int) -> int:
-    return -(-number // step) * step

@@ -6,14 +6,14 @@ to its last switch are each computed once. Finished responses make room for wait
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
 
 import torch
 
-from ..models.devices import free_bytes, kv_bytes_per_token
+from ..models.devices import free_bytes, kv_bytes_per_token, saturating_batch
 from ..models.model import Model
 from ..models.pair import ModelPair
 from ..models.spec import Role
@@ -24,7 +24,6 @@ from .session import running
 from .step import Step
 from .stopping import StopRule
 
-_LARGEST_BATCH = 512
 _SHARE_FOR_CACHES = 0.5
 
 
@@ -45,20 +44,21 @@ class Response:
 
 def decode(
     pair: ModelPair,
-    responses: Sequence[Response],
+    waiting: deque[Response],
     sampling: Sampling,
     stop_rule: StopRule,
-    advance: Callable[[int], None],
+    on_finish: Callable[[Response], None],
 ) -> None:
-    """Write every response to its end."""
-    for response in responses:
+    """Take every response off the queue, and write it to its end."""
+    for response in waiting:
         response.policy = response.policy.after(0)
-    roles = sorted({role for response in responses for role in response.policy.roles})
+    roles = sorted({role for response in waiting for role in response.policy.roles})
     models = {role: pair.model(role) for role in roles}
-    decoders = {role: decoder_for(model) for role, model in models.items()}
+    longest = max(len(response.prompt_ids) + response.limit for response in waiting)
     with running(*models.values(), many_steps=True):
-        batch_size = sampling.batch_size or _batch_that_fits(models.values(), responses)
-        waiting = deque(responses)
+        batch_size = sampling.batch_size or _batch_that_fits(models.values(), waiting, longest)
+        batch_size = min(batch_size, len(waiting))
+        decoders = {role: decoder_for(model, batch_size, longest) for role, model in models.items()}
         live: list[Response] = []
         while waiting or live:
             # Prompts cost a pass of their own, so wait until several can share one.
@@ -69,12 +69,16 @@ def decode(
             for response, (token, switched, changed) in zip(live, choices, strict=True):
                 response.context = extend(response.context, token)
                 _record(response, token, switched, changed, stop_rule)
-            advance(sum(response.finish is not None for response in live))
-            live = [response for response in live if response.finish is None]
+                if response.finish:
+                    on_finish(response)
+            live = [response for response in live if not response.finish]
 
 
 def _admit(waiting: deque[Response], room: int) -> list[Response]:
     admitted = [waiting.popleft() for _ in range(min(room, len(waiting)))]
+    # Responses share work only if they start together, so keep those on the same draws together.
+    while waiting and admitted and admitted[0].key != admitted[-1].key == waiting[0].key:
+        waiting.appendleft(admitted.pop())
     start = cache(lambda prompt_ids: Context(prompt_ids, len(prompt_ids)))
     for response in admitted:
         response.context = start(response.prompt_ids)
@@ -115,12 +119,13 @@ def _record(
         response.finish = "length"
 
 
-def _batch_that_fits(models: Iterable[Model], responses: Sequence[Response]) -> int:
+def _batch_that_fits(models: Iterable[Model], responses: Collection[Response], longest: int) -> int:
     """How many responses fit even if none shares a context and all run to their limit."""
-    longest = max(len(response.prompt_ids) + response.limit for response in responses)
     each = Counter[torch.device]()
     for model in models:
         logits = 3 * 4 * model.vocab_size
         each[model.device] += longest * kv_bytes_per_token(model.config, model.dtype) + logits
-    fits = min(_SHARE_FOR_CACHES * free_bytes(device) / size for device, size in each.items())
-    return max(1, min(_LARGEST_BATCH, int(fits)))
+    fits = min(int(_SHARE_FOR_CACHES * free_bytes(device) / size) for device, size in each.items())
+    # Policies on the same draws mostly share a context, so it takes more of them to fill a step.
+    policies = len(responses) // len({response.key for response in responses})
+    return max(1, min(fits, policies * max(map(saturating_batch, each))))

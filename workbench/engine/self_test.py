@@ -43,7 +43,7 @@ def _misfit_by_config(model: Model) -> str | None:
 
 
 def _misfit_by_trial(model: Model, tokens: list[int], expected: Tensor) -> str | None:
-    decoder = BatchedDecoder(model)
+    decoder = BatchedDecoder(model, 2, len(tokens))
     prompt = Context(tuple(tokens[:-1]), len(tokens) - 1)
     decoy = Context((tokens[0], 0, 0), 3)
     try:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import divergence
 from ..gate import GateKind
-from ..models.devices import rows_at_once
+from ..models.devices import rows_at_once, send
 from ..models.model import Model
 from ..models.spec import Role
 from ..task import Sampling
@@ -93,9 +93,7 @@ class Step:
     def _uniforms(self, stream: Stream) -> Float[Tensor, " response"]:
         keys = [response.key for response in self._responses]
         positions = [len(response.token_ids) for response in self._responses]
-        return torch.from_numpy(uniform(keys, positions, stream)).to(
-            self._home.device, non_blocking=True
-        )
+        return send(torch.from_numpy(uniform(keys, positions, stream)), self._home.device)
 
 
 def _numbered(contexts: list[Context]) -> dict[Context, int]:

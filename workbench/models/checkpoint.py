@@ -1,5 +1,6 @@
 """One model's files, found and described without loading its weights."""
 
+import copy
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -92,15 +93,20 @@ class Checkpoint:
         return self.adapted.tokenizer if self.adapted else None
 
     @cached_property
-    def parameter_count(self) -> int:
+    def skeleton(self) -> Any:
+        """The architecture, with no memory behind its weights."""
         try:
             with torch.device("meta"):
-                return AutoModelForCausalLM.from_config(self.config).num_parameters()
+                return AutoModelForCausalLM.from_config(copy.deepcopy(self.config))
         except ValueError as error:
             raise InputError(
                 f"{self.spec} is a '{self.config.model_type}' model, which does not generate "
                 "text left to right. Use a causal language model."
             ) from error
+
+    @property
+    def parameter_count(self) -> int:
+        return self.skeleton.num_parameters()
 
     @property
     def end_tokens(self) -> set[int]:

@@ -38,6 +38,11 @@ def free_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
+def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy from the host without waiting for queued work, which only CUDA does safely."""
+    return values.to(device, non_blocking=device.type == "cuda")
+
+
 def has_onednn(device: torch.device) -> bool:
     """Whether this is an x86 CPU whose torch has oneDNN's linear kernels."""
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -47,6 +52,11 @@ def has_onednn(device: torch.device) -> bool:
 def rows_at_once(logits: torch.Tensor) -> int:
     """Rows of logits to reduce together: a CPU wants them in cache, a GPU wants few launches."""
     return max(1, (1 << 18 if logits.is_cpu else 1 << 25) // logits.shape[-1])
+
+
+def saturating_batch(device: torch.device) -> int:
+    """Past this many rows, a step is limited by arithmetic and more only cost memory."""
+    return 128 if device.type == "cpu" else 512
 
 
 def describe(device: torch.device) -> dict[str, Any]:

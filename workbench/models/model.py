@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..errors import InputError
+from .devices import send
 
 if TYPE_CHECKING:
     from .layout import Layout
@@ -61,7 +62,7 @@ class Model:
 
     def ids(self, values: Any) -> Tensor:
         """Integers as a tensor on this model's device."""
-        return torch.tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
+        return send(torch.tensor(values, dtype=torch.long), self.device)
 
     def not_finite(self, where: str) -> InputError:
         return InputError(

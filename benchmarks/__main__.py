@@ -1,0 +1,80 @@
+"""`make bench`: forkpoint against its peers, on whatever device this machine has."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import torch
+import transformers
+
+from forkpoint.workbench.models.devices import choose_device
+
+from . import memory, races
+from .harness import OURS, Race, hardware, matmul_rate
+
+
+def main() -> None:
+    catalog: dict[str, Callable[[], Race]] = {
+        "sample": lambda: races.sampling(races.demo_setting(), 3.5, options.rivals),
+        "profile": lambda: races.profiling(races.demo_setting(), 7),
+        "budgets": lambda: races.budget_sweep(races.demo_setting()),
+        "patch": lambda: races.decision_patching(races.demo_setting()),
+        "patch-gpt2": races.gpt2_patching,
+        "sample-long": lambda: races.sampling(
+            races.gsm8k_setting(options.gsm8k), 2, options.rivals
+        ),
+        "profile-long": lambda: races.profiling(races.gsm8k_setting(options.gsm8k), 1.5),
+    }
+    names = [*catalog, "memory"]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--gsm8k", type=Path, help="GSM8K's test file; by default, the hub's")
+    parser.add_argument(
+        "--no-rivals", dest="rivals", action="store_false", help="sample against `generate` only"
+    )
+    options = parser.parse_args()
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    device = choose_device("auto")
+    print(f"{hardware(device)}; float32; median (least to most) of {options.rounds} rounds\n")
+    print("| work | peer | peer's rate | forkpoint's rate | ratio | target | share of the limit |")
+    print("| --- " * 7 + "|")
+    for name in (name for name in options.only if name in catalog):
+        race, before = catalog[name](), matmul_rate(device)
+        race.run(options.rounds)
+        # Measured on both sides of the race, since a shared machine's speed drifts.
+        print(*_rows(race, limit=(before + matmul_rate(device)) / 2), sep="\n", flush=True)
+    if "memory" in options.only:
+        races.demo_setting.cache_clear()
+        races.gsm8k_setting.cache_clear()
+        memory.report()
+
+
+def _rows(race: Race, limit: float) -> list[str]:
+    ours = race.rates[OURS]
+    share = f"{median(ours) * race.flops_per_unit() / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
+    rows = []
+    for peer in race.peers:
+        ratios = [own / other for own, other in zip(ours, race.rates[peer], strict=True)]
+        unit = f" {race.unit}/s"
+        cells = [race.title, peer, _spread(race.rates[peer], unit), _spread(ours, unit)]
+        cells += [f"**{_spread(ratios, '×')}**", f"{race.target:g}×", share]
+        for column in (0, 3, 5, 6) if rows else ():
+            cells[column] = ""
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
+def _spread(values: list[float], unit: str) -> str:
+    middle, least, most = (
+        f"{v:.{0 if v >= 20 else 1}f}" for v in (median(values), min(values), max(values))
+    )
+    return f"{middle}{unit} ({least} to {most})"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,231 @@
+"""The workloads. Each gives forkpoint and its peers the same models, dtype and settings."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+import forkpoint as fp
+from forkpoint.experiments.config_file import load_experiment
+from forkpoint.experiments.cookbook import recipe_path
+from forkpoint.interventions.patching import Sweep
+from forkpoint.workbench.engine.policy import Policy
+from forkpoint.workbench.rollouts import roll_out
+
+from . import flops, llama_cpp, peers
+from .harness import Race, Rate
+
+_BUDGETS = (0, 1, 2, 4, 8, None)
+_GATE = fp.Gate(js=0.1)
+
+
+@dataclass
+class Setting:
+    name: str
+    pair: fp.ModelPair
+    task: fp.Task
+
+    @cached_property
+    def modules(self) -> list[Any]:
+        return [self.pair.model(role).twin() for role in ("base", "rl")]
+
+    @cached_property
+    def prompts(self) -> list[tuple[int, ...]]:
+        return [problem.prompt_ids for problem in self.task.encode(self.pair)]
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """Stopping by token id spares the peers the cost of matching strings."""
+        pieces = self.pair.tokenizer.batch_decode([[i] for i in range(self.pair.vocab_size)])
+        stops = {
+            i for i, text in enumerate(pieces) if any(s in text for s in self.task.prompt.stop)
+        }
+        return sorted(stops | self.pair.end_tokens)
+
+    @cached_property
+    def rollouts(self) -> pd.DataFrame:
+        return fp.sample(self.pair, self.task)
+
+    def sized(self, warm_up: bool) -> fp.Task:
+        brief = self.task.sampling.model_copy(update={"max_new_tokens": 4})
+        return replace(self.task, sampling=brief) if warm_up else self.task
+
+
+@cache
+def demo_setting() -> Setting:
+    demo = load_experiment(
+        recipe_path("demo"), {"problems.limit": 8, "sampling.samples": 8, "sampling.top_p": 0.95}
+    )
+    pair = fp.ModelPair(demo.pair).checked()
+    return Setting(
+        "demo pair, 8 × 8", pair, fp.Task(demo.problems.read(), demo.prompt, demo.sampling)
+    )
+
+
+@cache
+def gsm8k_setting(path: Path | None) -> Setting:
+    source = {"path": path} if path else {"dataset": "openai/gsm8k", "name": "main"}
+    pair = fp.ModelPair.load(
+        "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32"
+    )
+    pair.end_tokens = frozenset()  # So that every response has all 256 tokens.
+    sampling = fp.Sampling(samples=4, temperature=0.6, top_p=0.95, max_new_tokens=256)
+    task = fp.Task(fp.read_problems(**source, limit=8), fp.Prompt(name="chat"), sampling)
+    return Setting("GSM8K, 8 × 4 × 256 tokens", pair, task)
+
+
+def sampling(setting: Setting, target: float, rivals: bool) -> Race:
+    def ours(warm_up: bool) -> float:
+        rollouts = fp.sample(setting.pair, setting.sized(warm_up))
+        if not warm_up:
+            setting.rollouts = rollouts
+        return rollouts.token_ids.map(len).sum()
+
+    def peer(generate: Any, warm_up: bool) -> float:
+        return generate(
+            setting.modules[1], setting.prompts, setting.sized(warm_up).sampling, setting.stop_ids
+        )
+
+    def llama(program: llama_cpp.LlamaCpp, warm_up: bool) -> float:
+        length = 2 if warm_up else round(setting.rollouts.token_ids.map(len).mean())
+        return Rate(program.rate(setting.prompts, setting.task.sampling.samples, length))
+
+    others = {"transformers `generate`": partial(peer, peers.generate)}
+    if rivals:
+        others["static cache"] = partial(peer, partial(peers.generate, cache="static"))
+        others["continuous batching"] = partial(peer, peers.generate_continuously)
+        if llama_cpp.PROGRAM:
+            others["llama.cpp, decoding only"] = partial(
+                llama, llama_cpp.LlamaCpp(setting.modules[1])
+            )
+        else:
+            print("llama-batched-bench is not on PATH, so it is left out.", file=sys.stderr)
+    return Race(
+        f"sample: {setting.name}",
+        "tokens",
+        target,
+        ours,
+        others,
+        partial(_flops_per_token, setting, 1),
+    )
+
+
+def profiling(setting: Setting, target: float) -> Race:
+    def rollouts(warm_up: bool) -> pd.DataFrame:
+        return setting.rollouts.head(4) if warm_up else setting.rollouts
+
+    return Race(
+        f"profile: {setting.name}",
+        "tokens",
+        target,
+        lambda warm_up: len(fp.profile(setting.pair, rollouts(warm_up))),
+        {"batches of 8": lambda warm_up: peers.profile(*setting.modules, rollouts(warm_up))},
+        partial(_flops_per_token, setting, 2),
+    )
+
+
+def _flops_per_token(setting: Setting, models: int) -> float:
+    needed = flops.scoring(setting.pair.model("rl"), flops.texts(setting.rollouts))
+    return models * needed / setting.rollouts.token_ids.map(len).sum()
+
+
+def budget_sweep(setting: Setting) -> Race:
+    policies = {budget: Policy("base", _GATE, budget) for budget in _BUDGETS}
+    latest: dict[str, pd.DataFrame] = {}
+    turns = count()
+
+    def ours(warm_up: bool) -> float:
+        latest["rollouts"] = roll_out(setting.pair, setting.sized(warm_up), list(policies.values()))
+        return latest["rollouts"].token_ids.map(len).sum()
+
+    def peer(warm_up: bool) -> float:
+        # All 384 responses would take most of an hour. Each is computed alone, so six are typical.
+        sampling = setting.sized(warm_up).sampling
+        return sum(
+            peers.cross_sample(
+                *setting.modules,
+                setting.prompts[next(turns) % 8],
+                sampling,
+                setting.stop_ids,
+                _GATE.threshold,
+                budget,
+            )
+            for budget in _BUDGETS
+        )
+
+    def needed() -> float:
+        rollouts, by_rl = latest["rollouts"], []
+        for budget, policy in policies.items():
+            for row in rollouts[rollouts.policy == policy.name].itertuples():
+                spent = len(row.switch_positions) == budget
+                until = max(row.switch_positions, default=-1) + 1 if spent else None
+                by_rl.append((row.prompt_ids, row.token_ids[:until]))
+        model = setting.pair.model("base")
+        total = flops.scoring(model, flops.texts(rollouts)) + flops.scoring(model, by_rl)
+        return total / rollouts.token_ids.map(len).sum()
+
+    title = f"cross-sample at six budgets: {setting.name}"
+    return Race(title, "tokens", 25, ours, {"a response at a time": peer}, needed)
+
+
+def decision_patching(setting: Setting) -> Race:
+    rollouts = setting.rollouts.iloc[::8]
+    decisions = fp.top_decisions(rollouts, fp.profile(setting.pair, rollouts), 32)
+    nearest = decisions.loc[[(decisions.context_ids.map(len) - 90).abs().idxmin()]]
+    title = f"patch 270 heads at a decision {len(nearest.context_ids.item())} tokens in"
+    return _patching(title, 50, setting.pair, nearest)
+
+
+def gpt2_patching() -> Race:
+    contrasts = []
+    for opening, a, b, place, thing in [
+        ("When", " John", " Mary", "shops", "the bag"),
+        ("When", " Tom", " James", "park", "the ball"),
+        ("When", " Dan", " Sid", "shops", "an apple"),
+        ("After", " Martin", " Amy", "park", "a drink"),
+    ]:
+        prompts = {
+            s: f"{opening}{a} and{b} went to the {place},{s} gave {thing} to" for s in (a, b)
+        }
+        contrasts += [
+            fp.Contrast(prompts[b], prompts[a], a, b),
+            fp.Contrast(prompts[a], prompts[b], b, a),
+        ]
+    pair = fp.ModelPair.load("openai-community/gpt2", dtype="float32")
+    return _patching("patch GPT-2's 144 heads at all positions of 8 prompts", 5, pair, contrasts)
+
+
+def _patching(
+    title: str, target: float, pair: fp.ModelPair, cases: pd.DataFrame | Sequence[fp.Contrast]
+) -> Race:
+    sweep, model = Sweep.plan(pair, "patch", cases, ["head"], bos=True), pair.model("base")
+    bridges, sites = pair.to_transformer_lens(), model.layout.sites("head")
+    ids = model.ids([case.recipient_ids for case in sweep.cases])
+    with torch.inference_mode():
+        _, given = bridges[-1].run_with_cache(model.ids([case.donor_ids for case in sweep.cases]))
+    # Every head costs the peer one whole forward pass, so one head a layer is typical.
+    some = slice(None, None, model.layout.heads)
+    heads = [(site.layer, site.head_index) for site in sites[some]]
+    start = sweep.cases[0].start if isinstance(cases, pd.DataFrame) else 0
+    peer = partial(peers.patch_heads, bridges[0], bridges[-1], ids, given, start=start)
+
+    first = sweep.cases[0]
+    theirs = [float(logits[0, first.answer] - logits[0, first.foil]) for logits in peer(heads[-6:])]
+    torch.testing.assert_close(
+        sweep.run_case(0).patched[some].tolist()[-6:], theirs, atol=1e-3, rtol=0
+    )
+    needed = sum(flops.patching(model, len(case.donor_ids), case.start) for case in sweep.cases)
+    return Race(
+        title,
+        "heads",
+        target,
+        lambda warm_up: len(fp.patch(pair, cases, ["head"], bos=True).effects),
+        {"TransformerLens": lambda warm_up: len(peer(heads[:2] if warm_up else heads))},
+        lambda: needed / len(sites),
+    )
