@@ -17,14 +17,14 @@ from .harness import OURS, Race, hardware, matmul_rate
 def main() -> None:
     catalog: dict[str, Callable[[], Race]] = {
         "sample": lambda: races.sampling(races.demo_setting(), 3.5, options.rivals),
-        "profile": lambda: races.profiling(races.demo_setting(), 7),
+        "profile": lambda: races.profiling(races.demo_setting(), 7, 64),
         "budgets": lambda: races.budget_sweep(races.demo_setting()),
         "patch": lambda: races.decision_patching(races.demo_setting()),
         "patch-gpt2": races.gpt2_patching,
         "sample-long": lambda: races.sampling(
             races.gsm8k_setting(options.gsm8k), 2, options.rivals
         ),
-        "profile-long": lambda: races.profiling(races.gsm8k_setting(options.gsm8k), 1.5),
+        "profile-long": lambda: races.profiling(races.gsm8k_setting(options.gsm8k), 1.5, 16),
     }
     names = [*catalog, "memory"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -59,7 +59,7 @@ def _rows(race: Race, limit: float) -> list[str]:
     share = f"{median(ours) * race.flops_per_unit() / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
     rows = []
     for peer in race.peers:
-        ratios = [own / other for own, other in zip(ours, race.rates[peer], strict=True)]
+        ratios = [own / other for own, other in zip(ours, race.rates[peer], strict=False)]
         unit = f" {race.unit}/s"
         cells = [race.title, peer, _spread(race.rates[peer], unit), _spread(ours, unit)]
         cells += [f"**{_spread(ratios, '×')}**", f"{race.target:g}×", share]
@@ -73,7 +73,7 @@ def _spread(values: list[float], unit: str) -> str:
     middle, least, most = (
         f"{v:.{0 if v >= 20 else 1}f}" for v in (median(values), min(values), max(values))
     )
-    return f"{middle}{unit} ({least} to {most})"
+    return f"{middle}{unit}" + (f" ({least} to {most})" if len(values) > 1 else "")
 
 
 if __name__ == "__main__":

@@ -41,9 +41,10 @@ class Race:
         contenders = self.peers | {OURS: self.ours}
         for contender in contenders.values():
             contender(True)
-        for _ in range(rounds):
-            for name, contender in contenders.items():
-                units, seconds = timed(contender, False)
+        for round_number in range(rounds):
+            # Further peers only place the first one, so they run once.
+            for name in (next(iter(self.peers)), OURS) if round_number else contenders:
+                units, seconds = timed(contenders[name], False)
                 rate = units if isinstance(units, Rate) else units / seconds
                 self.rates.setdefault(name, []).append(rate)
                 print(f"{self.title}: {name}, {rate:.3g} {self.unit}/s", file=sys.stderr)

@@ -39,14 +39,14 @@ def report() -> None:
             "profile 1,024 tokens, the usual way": partial(_one_response, folder, 1024, True),
             "profile 4,096 tokens": partial(_one_response, folder, 4096, False),
             "profile 16,384 tokens": partial(_one_response, folder, 16_384, False),
-            "sample and profile 64 problems × 4 × 16 tokens": partial(_whole_run, folder, 64),
-            "sample and profile 640 problems × 4 × 16 tokens": partial(_whole_run, folder, 640),
+            "sample and profile 32 problems × 4 × 16 tokens": partial(_whole_run, folder, 32),
+            "sample and profile 320 problems × 4 × 16 tokens": partial(_whole_run, folder, 320),
         }.items():
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 print(f"| {title} | {process.submit(case).result() / 1e9:.2f} GB |", flush=True)
         print("\n| command | seconds |\n| --- | --- |")
         program = Path(sys.executable).with_name("forkpoint")
-        for arguments in (["--help"], ["show", folder / "run-640"]):
+        for arguments in (["--help"], ["show", folder / "run-320"]):
             call = partial(subprocess.run, [program, *arguments], check=True, capture_output=True)
             print(
                 f"| `forkpoint {arguments[0]}` | {median(timed(call)[1] for _ in range(5)):.2f} |"

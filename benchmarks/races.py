@@ -112,27 +112,28 @@ def sampling(setting: Setting, target: float, rivals: bool) -> Race:
         target,
         ours,
         others,
-        partial(_flops_per_token, setting, 1),
+        lambda: _flops_per_token(setting.pair, setting.rollouts),
     )
 
 
-def profiling(setting: Setting, target: float) -> Race:
+def profiling(setting: Setting, target: float, responses: int) -> Race:
     def rollouts(warm_up: bool) -> pd.DataFrame:
-        return setting.rollouts.head(4) if warm_up else setting.rollouts
+        return setting.rollouts.head(2 if warm_up else responses)
 
     return Race(
-        f"profile: {setting.name}",
+        f"profile {responses} of those responses",
         "tokens",
         target,
         lambda warm_up: len(fp.profile(setting.pair, rollouts(warm_up))),
         {"batches of 8": lambda warm_up: peers.profile(*setting.modules, rollouts(warm_up))},
-        partial(_flops_per_token, setting, 2),
+        lambda: 2 * _flops_per_token(setting.pair, rollouts(False)),
     )
 
 
-def _flops_per_token(setting: Setting, models: int) -> float:
-    needed = flops.scoring(setting.pair.model("rl"), flops.texts(setting.rollouts))
-    return models * needed / setting.rollouts.token_ids.map(len).sum()
+def _flops_per_token(pair: fp.ModelPair, rollouts: pd.DataFrame) -> float:
+    return (
+        flops.scoring(pair.model("rl"), flops.texts(rollouts)) / rollouts.token_ids.map(len).sum()
+    )
 
 
 def budget_sweep(setting: Setting) -> Race:

@@ -10,14 +10,13 @@ import math
 
 import numpy as np
 import pandas as pd
-import torch
 from jaxtyping import Float
+from torch import Tensor
 
 from ..workbench import divergence
 from ..workbench.engine.scoring import Scored, score
 from ..workbench.engine.session import running
 from ..workbench.errors import InputError
-from ..workbench.models.devices import rows_at_once
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.storage.tables import make_table
@@ -74,11 +73,11 @@ def with_entropies(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
 
 
 def _entropies(model: Model, scored: Scored) -> Float[np.ndarray, " pair"]:
-    parts = []
-    for (states,), _ in scored.chunks():
-        logits = model.logits(states)
-        if not logits.amax(-1).isfinite().all():
-            raise model.not_finite("while its rollouts were scored")
-        for piece in logits.split(rows_at_once(logits)):
-            parts.append(divergence.entropy(divergence.distribution(piece)))
-    return torch.cat(parts).cpu().numpy()
+    def figures(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        own = divergence.distribution(logits[:, : model.vocab_size])
+        return {"entropy": divergence.entropy(own), "is_broken": own.probs[:, 0].isnan()}
+
+    found = scored.reduce(figures)
+    if found["is_broken"].any():
+        raise model.not_finite("while its rollouts were scored")
+    return found["entropy"]

@@ -1,6 +1,7 @@
 """Where two models differ: their next-token distributions at each position of given responses."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..workbench import divergence
-from ..workbench.engine.scoring import Scored, score
+from ..workbench.engine.scoring import score
 from ..workbench.engine.session import running
 from ..workbench.errors import InputError
-from ..workbench.models.devices import rows_at_once
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.storage.tables import make_table, require_unique_rollouts
@@ -41,24 +41,12 @@ def profile_with_progress(
     by_row: dict[int, dict[str, np.ndarray]] = {}
     with running(base, rl):
         for scored in score([base, rl], rollouts):
-            columns = _compare_all(base, rl, scored, top_k)
+            columns = scored.reduce(partial(_compare, vocab_size=pair.vocab_size, top_k=top_k))
             for row, pairs in scored.pairs_of.items():
                 by_row[row] = {name: values[pairs] for name, values in columns.items()}
                 _require_finite([base, rl], by_row[row], rollouts.rollout_id.iloc[row])
             advance(len(scored.pairs_of))
     return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
-
-
-def _compare_all(base: Model, rl: Model, scored: Scored, top_k: int) -> dict[str, np.ndarray]:
-    parts = []
-    for (base_states, rl_states), tokens in scored.chunks():
-        logits = base.padded_logits(base_states), rl.padded_logits(rl_states).to(base.device)
-        step = rows_at_once(logits[0])
-        for first, second, own in zip(
-            *(t.split(step) for t in (*logits, base.ids(tokens))), strict=True
-        ):
-            parts.append(_compare(first, second, own, base.vocab_size, top_k))
-    return {name: torch.cat([part[name] for part in parts]).cpu().numpy() for name in parts[0]}
 
 
 def _require_finite(models: list[Model], columns: dict[str, np.ndarray], rollout_id: str) -> None:
@@ -68,9 +56,9 @@ def _require_finite(models: list[Model], columns: dict[str, np.ndarray], rollout
 
 
 def _compare(
+    tokens: Int[Tensor, " pos"],
     base_logits: Float[Tensor, "pos base_padded"],
     rl_logits: Float[Tensor, "pos rl_padded"],
-    tokens: Int[Tensor, " pos"],
     vocab_size: int,
     top_k: int,
 ) -> Columns:
@@ -91,10 +79,13 @@ def _one_model(
     logits: Float[Tensor, "pos vocab"], tokens: Int[Tensor, " pos"], top_k: int
 ) -> tuple[divergence.Distribution, Columns]:
     distribution, top = divergence.distribution(logits), divergence.top_tokens(logits, top_k)
+    among_top, index = (top == tokens[:, None]).max(-1)
+    rank = index + 1  # Most tokens are among the top, and need no pass over the vocabulary.
+    rank[~among_top] = divergence.rank(logits[~among_top], tokens[~among_top])
     return distribution, {
         "entropy": divergence.entropy(distribution),
         "logp": distribution.log_probs.gather(-1, tokens[:, None])[:, 0],
-        "rank": divergence.rank(logits, tokens),
+        "rank": rank,
         "top_ids": top,
         "top_logp": distribution.log_probs.gather(-1, top),
     }

@@ -11,7 +11,7 @@ pair:
 problems:
   # JSONL, JSON, CSV or Parquet. For a hub dataset, use: dataset, name and split.
   path: ../demo/test.jsonl
-  limit: 96
+  limit: 48
 
 # Use the prompt that RL was trained with. Named ones: chat, abel, qwen-boxed, dapo, boxed, reasonmaxxer.
 prompt:

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ..models.devices import rows_at_once
 from ..models.model import Model
 from .attention import AttentionCall, forward
 from .tree import Tree, passes
@@ -41,6 +42,7 @@ def final_states(
 class Scored:
     """The distinct (context, next token) pairs among some rollouts' response positions."""
 
+    models: Sequence[Model]
     states: list[Float[Tensor, "node d"]]
     """For each model."""
     contexts: Int[np.ndarray, " pair"]
@@ -49,11 +51,26 @@ class Scored:
     pairs_of: dict[int, Int[np.ndarray, " pos"]]
     """By a rollout's row number, its pair at each position."""
 
-    def chunks(self) -> Iterator[tuple[list[Float[Tensor, "chunk d"]], Int[np.ndarray, " chunk"]]]:
-        """Each model's states and the tokens that follow, few enough to unembed at once."""
+    def reduce(self, figures: Callable[..., dict[str, Tensor]]) -> dict[str, np.ndarray]:
+        """`figures(tokens, *each model's padded logits)` for every pair, a few pairs at a time."""
+        home, done = self.models[0], 0
+        results: dict[str, Tensor] = {}
         for start in range(0, len(self.tokens), _ROWS_PER_UNEMBEDDING):
             chunk = slice(start, start + _ROWS_PER_UNEMBEDDING)
-            yield [states[self.contexts[chunk]] for states in self.states], self.tokens[chunk]
+            inputs = [home.ids(self.tokens[chunk])] + [
+                model.padded_logits(states[self.contexts[chunk]]).to(home.device)
+                for model, states in zip(self.models, self.states, strict=True)
+            ]
+            for piece in zip(*(t.split(rows_at_once(inputs[1])) for t in inputs), strict=True):
+                # Copied out at once: small results kept among freed logits fragment the heap, until
+                # it is as large as all the logits together.
+                for name, values in figures(*piece).items():
+                    if name not in results:
+                        results[name] = values.new_empty(len(self.tokens), *values.shape[1:])
+                    results[name][done : done + len(values)] = values
+                done += len(piece[0])
+            del inputs, piece
+        return {name: values.cpu().numpy() for name, values in results.items()}
 
 
 def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
@@ -68,4 +85,4 @@ def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
         distinct, pair_at = np.unique(pairs, axis=1, return_inverse=True)
         split = np.split(pair_at.ravel(), np.cumsum([len(nodes) for nodes in contexts])[:-1])
         states = [final_states(model, tree) for model in models]
-        yield Scored(states, distinct[0], distinct[1], dict(zip(rows, split, strict=True)))
+        yield Scored(models, states, distinct[0], distinct[1], dict(zip(rows, split, strict=True)))

@@ -78,14 +78,17 @@ class Step:
         )
         roles: tuple[Role, ...] = ("base", "rl") if kind == "js" else ("base",)
         rows = self._home.ids([[self._rows[role][context] for context in gated] for role in roles])
-        values = []
-        for chunk in rows.split(rows_at_once(self._logits["base"]), dim=1):
+        values, step = (
+            self._logits["base"].new_empty(len(gated)),
+            rows_at_once(self._logits["base"]),
+        )
+        for chunk, out in zip(rows.split(step, dim=1), values.split(step), strict=True):
             sides = [
                 divergence.distribution(self._logits[role].index_select(0, own))
                 for role, own in zip(roles, chunk, strict=True)
             ]
-            values.append(divergence.js(*sides) if kind == "js" else divergence.entropy(*sides))
-        return torch.cat(values)[self._lookup(gated)]
+            out.copy_(divergence.js(*sides) if kind == "js" else divergence.entropy(*sides))
+        return values[self._lookup(gated)]
 
     def _lookup(self, rows: dict[Context, int]) -> Int[Tensor, " response"]:
         return self._home.ids([rows.get(response.context, 0) for response in self._responses])
