@@ -12,6 +12,7 @@ CASES = [
     ("He has 4 + 3 = 7 hats.", "7", True),
     ("He has 4 + 3 = 7 hats.", "3", False),
     ("42", "42", True),
+    ("Work.\n####\u00a012\u202f480", "\uff11\uff12480", True),
     ("so 6 * 7 = 42", "42", True),
     ("It is 10-3.", "-3", False),
     ("The answer is 4 + 3 = 7.", "7", True),

@@ -57,6 +57,7 @@ def test_every_container_gives_the_same_problems(tmp_path, spelling):
         ),
         ({"question": "Q?", "answer": 0}, "Q?", "0"),
         ({"question": "Q?"}, "Q?", None),
+        ({"question": "Q?", "answer": "N/A"}, "Q?", None),
         ({"question": "Q?", "answer": ""}, "Q?", None),
     ],
 )
@@ -106,6 +107,7 @@ def test_named_fields_ids_and_a_limit_that_reads_no_further(tmp_path):
         (b'{"text": "a"}', "no question: its fields are 'text'"),
         (b"[1, 2]", "record 1 is not a record"),
         (b"question,answer\nA, B?,3\n", "line 2 has 3 cells under 2 headings"),
+        (b"question,answer\nQ?,3\n```\n", "line 3 has 1 cells under 2 headings"),
         (b'question,answer\n"open,3\nb,4\n', "line 2 is not valid CSV"),
         (b"question;answer\nq;1,250\n", "decimal mark or a thousands mark"),
         (b"PAR1 and nothing more", "damaged Parquet"),

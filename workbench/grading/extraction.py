@@ -7,18 +7,18 @@ last number of a finished closing sentence. Thinking and invented follow-up prob
 import re
 from typing import NamedTuple
 
-from .plain import parse_number, tidy
+from .plain import parse_number, tidy, usual_characters
 
 _NEXT_PROBLEM = re.compile(r"\n[ \t*#]{0,8}(?:Question|Problem|Q|Human|User) ?\d{0,3}\*{0,2}:")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*")
-_HASHES = re.compile(r"####[ \t]*(?=[-−$€£\\(.\d])(?!\d+\. +[A-Z*])(.+)")
+_HASHES = re.compile(r"####[ \t]*(?=[-$€£\\(.\d])(?!\d+\. +[A-Z*])(.+)")
 _STATED = re.compile(
     r"(?i:\banswer(?: to [^.\n:]{1,40}?)?(?: (?:is|would be|will be)\b:?|\*{0,2}:))"
     r"|^A:(?=.{1,40}\Z)",
     re.MULTILINE,
 )
 _NUMBER = re.compile(
-    r"(?:(?<![\w)}])[-−])?[$€£]?"
+    r"(?:(?<![\w)}])-)?[$€£]?"
     r"(?:\\[dt]?frac\{\d+\}\{\d+\}|(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:/\d+)?|\.\d+)"
     r"(?:\\?%| (?:thousand|million|billion|trillion)\b)?"
 )
@@ -37,7 +37,7 @@ class Box(NamedTuple):
 
 def extract_answer(response: str, truncated: bool | None = None) -> str | None:
     """The response's answer, or None if it gives none. `truncated` is None where it is unknown."""
-    text = response.rpartition("</think>")[2]
+    text = usual_characters(response).rpartition("</think>")[2]
     if "<think>" in text:
         return None
     text = _first_problem(text).strip()

@@ -14,6 +14,11 @@ _UNIT_WORD = (
 _UNIT = re.compile(rf"(?<=[\d}}%]) +{_UNIT_WORD}(?:(?:[ /'-]| an? ){_UNIT_WORD}){{0,7}}$")
 _ATTACHED_UNIT = re.compile(r"(?<=\d)(?:[ck]m|mm|[km]g|ml|mph|lbs?|ft|oz|hrs?|min|st|nd|rd|th)$")
 _TEXT = r"\\(?:text|textbf|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}"
+_USUAL_FORMS = {
+    **dict.fromkeys(map(ord, "\t\u00a0\u2009\u202f\u3000"), " "),
+    **dict.fromkeys(map(ord, "−–"), "-"),
+    **{full_width: chr(full_width - 0xFEE0) for full_width in range(0xFF01, 0xFF5F)},
+}
 
 
 class Number(NamedTuple):
@@ -23,9 +28,14 @@ class Number(NamedTuple):
     percent: bool
 
 
+def usual_characters(text: str) -> str:
+    """Text with ordinary spaces, minus signs and digits in place of their typographic forms."""
+    return text.translate(_USUAL_FORMS)
+
+
 def tidy(answer: str) -> str:
     """An answer without the marks that do not change its meaning."""
-    answer = answer.replace("−", "-").replace("–", "-").replace("{,}", ",").replace("**", "^")
+    answer = usual_characters(answer).replace("{,}", ",").replace("**", "^")
     answer = re.sub(r"\\[dt]frac", r"\\frac", answer)
     answer = re.sub(
         r"\\?[$€£¥₹]|\\!|\\left(?![a-z])|\\right(?![a-z])|(?<!\\)\\[()\[\]]", "", answer

@@ -1,7 +1,6 @@
 """Where a row keeps its question and its answer, in the layouts of public maths datasets."""
 
 import json
-import math
 import re
 from typing import Any
 
@@ -40,7 +39,7 @@ def answer_of(row: Row, field: str | None) -> str | None:
         value = _marked(solution) if isinstance(solution, str) else None
     if isinstance(value, list):
         value = ", ".join(str(part).strip("$") for part in value)
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or str(value).strip().lower() in ("nan", "n/a", "#n/a"):
         return None
     text = json.dumps(value) if isinstance(value, dict) else str(value).strip()
     return _canonical(_marked(text) or text, row) or None

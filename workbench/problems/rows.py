@@ -142,11 +142,11 @@ def _table_rows(
             return
         except csv.Error as error:
             raise InputError(f"{place} is not valid CSV ({error}). Check its quotes.") from error
-        if any(cell.strip() for cell in cells[len(names) :]):
+        if not any(cell.strip() for cell in cells):
+            continue
+        if any(part.strip() for part in (*cells[len(names) :], *names[len(cells) :])):
             raise InputError(
-                f"{place} has {len(cells)} cells under {len(names)} headings. Put quotes round "
-                f"any cell that contains {delimiter!r}."
+                f"{place} has {len(cells)} cells under {len(names)} headings. Give each heading one "
+                f"cell, with quotes round any that contains {delimiter!r}."
             )
-        if any(cell.strip() for cell in cells):
-            fields = dict.fromkeys(names, "") | dict(zip(names, cells, strict=False))
-            yield make_row(place, fields, decimal_comma=delimiter == ";")
+        yield make_row(place, dict(zip(names, cells, strict=False)), decimal_comma=delimiter == ";")
