@@ -34,9 +34,13 @@ def scoring(model: Model, needed: Iterable[Text]) -> float:
 def patching(model: Model, length: int, start: int) -> float:
     """One donor run, one recipient run, and for each head all that comes after it."""
     layers, patched = len(model.layout.blocks), np.arange(start, length)
-    mlp = 2 * len(patched) * sum(p.numel() for p in model.layout.mlps[0].parameters())
-    after = sum(mlp + (layers - 1 - layer) * _layer(model, patched) for layer in range(layers))
-    return 2 * layers * _layer(model, np.arange(length)) + model.layout.heads * after
+    mlp = 2 * sum(p.numel() for p in model.layout.mlps[0].parameters())
+    last = _layer(model, patched[-1:])  # In the last layer only the last position counts.
+    after = mlp + sum(
+        mlp * len(patched) + (layers - 2 - layer) * _layer(model, patched) + last
+        for layer in range(layers - 1)
+    )
+    return 2 * ((layers - 1) * _layer(model, np.arange(length)) + last) + model.layout.heads * after
 
 
 def _layer(model: Model, depths: np.ndarray) -> float:

@@ -100,15 +100,14 @@ def cross_sample(
     threshold: float,
     budget: int | None,
 ) -> int:
-    """One response, with a KV cache for each model. Returns its length."""
+    """One response, with a KV cache for each model, and RL run while it may switch."""
     ids, caches, switches = torch.tensor([prompt], device=base.device), [None, None], 0
     for length in range(1, sampling.max_new_tokens + 1):  # noqa: B007
-        logits = []
-        for index, module in enumerate((base, rl)):
+        logits, may_switch = [], budget is None or switches < budget
+        for index, module in enumerate((base, rl) if may_switch else (base,)):
             output = module(ids, past_key_values=caches[index], use_cache=True, logits_to_keep=1)
             caches[index] = output.past_key_values
             logits.append(output.logits[:, -1])
-        may_switch = budget is None or switches < budget
         switch = may_switch and bool(js(*(side.log_softmax(-1) for side in logits)) > threshold)
         switches += switch
         scores = TopPLogitsWarper(sampling.top_p)(ids, logits[switch] / sampling.temperature)

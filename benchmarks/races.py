@@ -7,6 +7,7 @@ from functools import cache, cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pandas as pd
 import torch
@@ -15,11 +16,13 @@ import forkpoint as fp
 from forkpoint.experiments.config_file import load_experiment
 from forkpoint.experiments.cookbook import recipe_path
 from forkpoint.interventions.patching import Sweep
+from forkpoint.workbench.engine import session
 from forkpoint.workbench.engine.policy import Policy
+from forkpoint.workbench.models.devices import has_onednn
 from forkpoint.workbench.rollouts import roll_out
 
 from . import flops, llama_cpp, peers
-from .harness import Race, Rate
+from .harness import Contender, Race, Rate
 
 _BUDGETS = (0, 1, 2, 4, 8, None)
 _GATE = fp.Gate(js=0.1)
@@ -96,10 +99,16 @@ def sampling(setting: Setting, target: float, rivals: bool) -> Race:
         length = 2 if warm_up else round(setting.rollouts.token_ids.map(len).mean())
         return Rate(program.rate(setting.prompts, setting.task.sampling.samples, length))
 
-    others = {"transformers `generate`": partial(peer, peers.generate)}
+    def without_onednn(warm_up: bool) -> float:
+        with patch.object(session, "has_onednn", return_value=False):
+            return ours(warm_up)
+
+    others: dict[str, Contender] = {"transformers `generate`": partial(peer, peers.generate)}
     if rivals:
         others["static cache"] = partial(peer, partial(peers.generate, cache="static"))
         others["continuous batching"] = partial(peer, peers.generate_continuously)
+        if has_onednn(setting.pair.devices["rl"]):
+            others["forkpoint on the peers' kernels"] = without_onednn
         if llama_cpp.PROGRAM:
             others["llama.cpp, decoding only"] = partial(
                 llama, llama_cpp.LlamaCpp(setting.modules[1])

@@ -19,14 +19,15 @@ from ..workbench.errors import InputError
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.spec import Role
 from ..workbench.models.vocabulary import token_bytes
-from ..workbench.rollouts import Order, generate, grade_responses
+from ..workbench.rollouts import Order, generate, grade_responses, require_verdicts
 from ..workbench.storage.shards import load_shard, shard_name, write_shard
 from ..workbench.storage.tables import make_table
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
 
-# An interruption costs the shards in flight.
-_RESPONSES_PER_SHARD = 128
+# An interruption costs the shards in flight, so they are small. Their size changes no batch.
+_RESPONSES_PER_SHARD = 32
+_PROFILES_PER_SHARD = 128
 _TOKENS_PER_SHARD = 32_768
 
 
@@ -80,7 +81,8 @@ class Context:
         ]
         self.cached("problems", problems, partial(make_table, "problems", problems))
         self._vocabulary()
-        size = max(1, _RESPONSES_PER_SHARD // task.sampling.samples)
+        responses = min(_RESPONSES_PER_SHARD, _TOKENS_PER_SHARD // task.sampling.max_new_tokens)
+        size = max(1, responses // task.sampling.samples)
         chunks = [slice(start, start + size) for start in range(0, len(problems), size)]
         self._sample_missing([self.prompts[chunk] for chunk in chunks], policies)
         graded = []
@@ -88,7 +90,7 @@ class Context:
             for chunk in chunks:
                 graded += [self._graded(self.prompts[chunk], p, problems[chunk]) for p in policies]
                 advance(1)
-        return pd.concat(graded, ignore_index=True)
+        return require_verdicts(pd.concat(graded, ignore_index=True))
 
     def tokens(self, rollouts: pd.DataFrame, top_k: int | None = None) -> Iterator[pd.DataFrame]:
         """The rollouts' profile, a shard at a time."""
@@ -108,26 +110,14 @@ class Context:
         self, chunks: list[list[EncodedProblem]], policies: Sequence[Policy]
     ) -> None:
         """Responses are kept ungraded too, so that a new grader samples nothing."""
-
-        def keep(prompts: list[EncodedProblem], missing: list[Policy], fresh: pd.DataFrame) -> None:
-            fresh["rollout_id"] = self._scope + fresh.rollout_id
-            for policy in missing:
-                self._write(
-                    "responses", self._inputs(prompts, policy), fresh[fresh.policy == policy.name]
-                )
-
-        # A chunk's missing policies are sampled together, since they share much of their work.
         orders = [
-            Order(prompts, missing, partial(keep, prompts, missing))
+            Order(prompts, policy, partial(self._write, "responses", inputs))
             for prompts in chunks
-            if (
-                missing := [
-                    p for p in policies if self._load("responses", self._inputs(prompts, p)) is None
-                ]
-            )
+            for policy in policies
+            if self._load("responses", inputs := self._inputs(prompts, policy)) is None
         ]
-        total = self.task.sampling.samples * sum(len(o.problems) * len(o.policies) for o in orders)
-        names = list(dict.fromkeys(policy.name for order in orders for policy in order.policies))
+        total = self.task.sampling.samples * sum(len(order.problems) for order in orders)
+        names = list(dict.fromkeys(order.policy.name for order in orders))
         source = " and ".join(names) if len(names) <= 2 else f"{len(names)} policies"
         with progress.task(f"Sampling {total:,} responses from {source}", total) as advance:
             generate(self.pair, self.task, orders, advance)
@@ -135,21 +125,29 @@ class Context:
     def _inputs(self, prompts: list[EncodedProblem], policy: Policy) -> list[Any]:
         """All that one policy's responses to some prompts depend on."""
         pair, task = self.pair, self.task
-        sampling = task.sampling.model_copy(update={"batch_size": None})
         ends = [task.prompt.stop, sorted(pair.end_tokens), pair.context_length]
-        return [self._scope, prompts, sampling, ends, policy.name, pair.fingerprint(*policy.roles)]
+        return [
+            prompts,
+            task.sampling.unbatched,
+            ends,
+            policy.name,
+            pair.fingerprint(*policy.roles),
+        ]
 
     def _graded(
         self, prompts: list[EncodedProblem], policy: Policy, problems: list[dict[str, Any]]
     ) -> pd.DataFrame:
         responses = self._load("responses", self._inputs(prompts, policy))
         assert responses is not None
+        responses["rollout_id"] = self._scope + responses.rollout_id
         inputs = [responses.to_dict("list"), problems, self.task.grading.fingerprint]
         stored = self._load("rollouts", inputs)
         if stored is not None and stored.grade_error.notna().any():
             # A failure may have been passing, such as a reward's server being down.
-            self._write("rollouts", inputs, grade_responses(self.task, responses))
-        return self.cached("rollouts", inputs, partial(grade_responses, self.task, responses))
+            self._write("rollouts", inputs, grade_responses(self.pair, self.task, responses))
+        return self.cached(
+            "rollouts", inputs, partial(grade_responses, self.pair, self.task, responses)
+        )
 
     def _vocabulary(self) -> None:
         def spell() -> pd.DataFrame:
@@ -176,7 +174,7 @@ def _by_tokens(rollouts: pd.DataFrame) -> Iterator[pd.DataFrame]:
         tokens += len(ids)
         if (
             tokens >= _TOKENS_PER_SHARD
-            or stop - start == _RESPONSES_PER_SHARD
+            or stop - start == _PROFILES_PER_SHARD
             or stop == len(rollouts)
         ):
             yield rollouts.iloc[start:stop]

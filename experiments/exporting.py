@@ -7,7 +7,7 @@ from ..interventions.formats import export
 from ..workbench.errors import InputError, suggest
 from ..workbench.storage.run import RECORD, Run
 from .config import parse_experiment
-from .runner import run
+from .runner import execute
 from .steps.export import Export, describe
 
 
@@ -31,7 +31,9 @@ def export_run(stored: Run, out: Path, step_id: str | None, options: dict[str, A
     [step] = parse_experiment(config | {"steps": [{"export": own | options}]}, Path()).steps
     assert isinstance(step, Export)
     if not any(s["id"] == step.id and s["state"] == "done" for s in stored.steps):
-        added = [] if own else [{"export": options}]
-        stored = run(config | {"steps": config["steps"] + added}, stored.folder)
+        steps = config["steps"] + ([] if own else [{"export": options | {"id": step.id}}])
+        stored = execute(
+            parse_experiment(config | {"steps": steps}, Path()), stored.folder, step.id
+        )
     counts = export(stored.table("corrections", step=step.id), out, step.gate, format=step.format)
     return describe(counts, step.gate)

@@ -1,13 +1,14 @@
 """Everything that can be checked before a model is loaded, cheapest first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..workbench.grading.grader import grader_for
 from ..workbench.models.spec import PairSpec
-from ..workbench.problems.reader import ProblemSource, oddities
+from ..workbench.problems.reader import Problem, ProblemSource, oddities
 from ..workbench.prompts import Prompt
 from ..workbench.task import Task
 from ..workbench.values import digest
@@ -15,6 +16,7 @@ from .config import Experiment
 from .steps import Profile, Step
 
 if TYPE_CHECKING:
+    from ..workbench.models.pair import ModelPair
     from .context import Context
 
 
@@ -59,19 +61,32 @@ def make_plan(experiment: Experiment, folder: Path) -> Plan:
                 step.sampling or experiment.sampling,
                 experiment.grading,
             )
-        context = Context(folder, step.id, pair, task, _scope(experiment, step), top_k)
+        context = Context(folder, step.id, pair, task, _scope(experiment, step, pair, read), top_k)
         step.check(context)
         warnings += _context_warnings(context)
         steps.append((step, context))
     return Plan(steps, warnings)
 
 
-def _scope(experiment: Experiment, step: Step) -> str:
-    own = {
-        section: value
-        for section in ("pair", "problems", "sampling")
-        if (value := getattr(step, section)) not in (None, getattr(experiment, section))
-    }
+def _scope(
+    experiment: Experiment,
+    step: Step,
+    pair: "ModelPair",
+    read: Callable[[ProblemSource], list[Problem]],
+) -> str:
+    """Empty unless the step's own settings can give other responses than the experiment's."""
+    own: list[Any] = []
+    unplaced: Any = {"device": True, "base": {"device"}, "rl": {"device"}}
+    if step.pair and step.pair.model_dump(exclude=unplaced) != experiment.pair.model_dump(
+        exclude=unplaced
+    ):
+        own.append(pair.fingerprint(*pair.checkpoints))
+    if step.problems and not (
+        experiment.problems and read(experiment.problems) == read(step.problems)
+    ):
+        own.append([vars(problem) for problem in read(step.problems)])
+    if step.sampling and step.sampling.unbatched != experiment.sampling.unbatched:
+        own.append(step.sampling.unbatched)
     return f"{digest(own)[:6]}/" if own else ""
 
 

@@ -62,7 +62,7 @@ def _pending(step: Step, context: Context) -> dict[str, Any]:
         inputs += [
             [p.answer for p in task.problems],
             task.prompt,
-            task.sampling,
+            task.sampling.unbatched,
             task.grading.fingerprint,
         ]
         chat_template = pair.tokenizer.chat_template if task.prompt.chat else None

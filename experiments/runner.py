@@ -9,6 +9,7 @@ from typing import Any
 from ..workbench import progress
 from ..workbench.storage.run import Run
 from ..workbench.storage.writer import exclusive, previous_run, write_record
+from .config import Experiment
 from .config_file import load_experiment
 from .planning import make_plan
 
@@ -22,7 +23,11 @@ def run(
 
     `overrides` changes keys of the config, as in `{"steps.patch.decisions": 16}`.
     """
-    experiment, folder = load_experiment(config, overrides or {}), Path(out).expanduser()
+    return execute(load_experiment(config, overrides or {}), Path(out).expanduser())
+
+
+def execute(experiment: Experiment, folder: Path, only: str | None = None) -> Run:
+    """Run every step, or only the one with that id."""
     previous_run(folder)
     with progress.shown():
         plan = make_plan(experiment, folder)
@@ -34,6 +39,8 @@ def run(
             previous = previous_run(folder)
             record = new_record(experiment, plan, previous.record if previous else None)
             for (step, context), entry in zip(plan.steps, record["steps"], strict=True):
+                if only not in (None, step.id):
+                    continue
                 progress.note(step.id)
                 for _, other in plan.steps:
                     if other.pair is not context.pair:

@@ -46,8 +46,10 @@ def cross_sample(
     """Sample and grade the mixed policies. A budget caps a response's switches; None does not."""
     if direction not in _PRIMARY:
         raise InputError(f"'{direction}' is not a direction. Use 'forward' or 'reverse'.")
-    if not budgets or any(budget is not None and budget < 0 for budget in budgets):
-        raise InputError("Give one budget or more, each a count from 0, or None for no limit.")
+    if not isinstance(gate, Gate):
+        raise InputError(f"{gate!r} is not a gate. Write it as Gate(js=0.1).")
+    if not np.ndim(budgets) or not len(budgets) or any(b is not None and b < 0 for b in budgets):  # type: ignore[arg-type]
+        raise InputError("Give `budgets` as a list of counts from 0, with None for no limit.")
     pair.require("rl")
     task.require_answers("Cross-sampling")
     return sweep(partial(roll_out, pair, task), pair, task, gate, direction, budgets, control)

@@ -95,6 +95,7 @@ class Sweep:
         components: Sequence[Component],
         bos: bool,
     ) -> "Sweep":
+        components = np.atleast_1d(components).tolist()
         if not len(cases) or not components:
             raise InputError("There is nothing to patch. Give at least one case and one component.")
         sites = sites_for(pair, method, components)

@@ -10,7 +10,8 @@ from ..workbench.engine.scoring import final_states
 from ..workbench.engine.session import running
 from ..workbench.engine.tree import Tree
 from ..workbench.models.pair import ModelPair
-from ..workbench.storage.tables import make_table, require_unique_rollouts
+from ..workbench.rollouts import require_scorable
+from ..workbench.storage.tables import make_table
 
 ROLLOUTS = 4
 _POSITIONS = 32
@@ -23,10 +24,10 @@ def noise_floor(pair: ModelPair, rollouts: pd.DataFrame) -> pd.DataFrame:
     Uses the first 32 tokens of the first 4 rollouts. Returns one row, with the 99th percentile of
     JS and the share of positions whose top token differs.
     """
-    require_unique_rollouts(rollouts)
+    require_scorable(pair, rollouts)
     model, some = pair.model("base"), rollouts.head(ROLLOUTS)
     texts = [
-        tuple(map(int, (*p, *r[:_POSITIONS])))[: pair.context_length]
+        tuple(map(int, (*p, *r[:_POSITIONS])))
         for p, r in zip(some.prompt_ids, some.token_ids, strict=True)
     ]
     # Decoding starts from several places in each text at once, so that a few steps cover it.

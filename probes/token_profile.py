@@ -16,7 +16,8 @@ from ..workbench.engine.session import running
 from ..workbench.errors import InputError
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
-from ..workbench.storage.tables import make_table, require_unique_rollouts
+from ..workbench.rollouts import require_scorable
+from ..workbench.storage.tables import make_table
 
 Columns = dict[str, Tensor]
 
@@ -36,7 +37,7 @@ def profile_with_progress(
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
     pair.require("rl")
-    require_unique_rollouts(rollouts)
+    require_scorable(pair, rollouts)
     base, rl = pair.model("base"), pair.model("rl")
     by_row: dict[int, dict[str, np.ndarray]] = {}
     with running(base, rl):

@@ -53,6 +53,7 @@ ARCHITECTURES = {
             "attn_logit_softcapping": 2.0,
         },
     ),
+    "phimoe": (tf.PhimoeConfig, _SHAPE | {"sliding_window": 9, "num_local_experts": 3}),
     "lfm2": (
         tf.Lfm2Config,
         _SHAPE | {"layer_types": ["conv", "full_attention", "conv"], "block_multiple_of": 8},

@@ -1,16 +1,19 @@
 """Sampling and grading responses: the `rollouts` table."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .engine.draws import response_key
 from .engine.loop import Response, decode
 from .engine.policy import Policy
 from .engine.stopping import StopRule
+from .errors import InputError
 from .grading.grader import grader_for
 from .models.pair import ModelPair
 from .models.spec import Role
@@ -25,20 +28,18 @@ def sample(pair: ModelPair, task: Task, policy: Role = "rl") -> pd.DataFrame:
 
 def roll_out(pair: ModelPair, task: Task, policies: Sequence[Policy]) -> pd.DataFrame:
     grader_for(task.grading).check()
-    delivered: list[pd.DataFrame] = []
-    generate(pair, task, [Order(task.encode(pair), policies, delivered.append)])
-    return grade_responses(task, delivered[0])
+    problems, delivered = task.encode(pair), dict[Policy, pd.DataFrame]()
+    generate(pair, task, [Order(problems, p, partial(delivered.__setitem__, p)) for p in policies])
+    responses = pd.concat([delivered[policy] for policy in policies])
+    return require_verdicts(grade_responses(pair, task, responses))
 
 
 class Order(NamedTuple):
-    """Some problems to be answered by some policies, and where their responses go."""
+    """Some problems to be answered by one policy, and where its responses go."""
 
     problems: Sequence[EncodedProblem]
-    policies: Sequence[Policy]
+    policy: Policy
     deliver: Callable[[pd.DataFrame], None]
-
-    def requests(self, samples: int) -> Iterator[tuple[EncodedProblem, int, Policy]]:
-        return product(self.problems, range(samples), self.policies)
 
 
 def generate(
@@ -49,7 +50,8 @@ def generate(
 ) -> None:
     """Sample on shared draws. An order is delivered, ungraded, once its last response ends.
 
-    All orders go through one loop, so the batch stays full while one waits for a long response.
+    All orders go through one loop, so that policies share work, and the batch stays full while one
+    order waits for a long response.
     """
     sampling = task.sampling
     stop_rule = StopRule(pair.tokenizer, pair.end_tokens, task.prompt.stop)
@@ -57,11 +59,11 @@ def generate(
         number: [
             Response(
                 prompt_ids=problem.prompt_ids,
-                policy=policy,
+                policy=order.policy,
                 key=response_key(sampling.seed, problem.draw_key, index),
                 limit=min(sampling.max_new_tokens, pair.context_length - len(problem.prompt_ids)),
             )
-            for problem, index, policy in order.requests(sampling.samples)
+            for problem, index in product(order.problems, range(sampling.samples))
         ]
         for number, order in enumerate(orders)
     }
@@ -72,18 +74,19 @@ def generate(
         advance(1)
         unfinished[number := order_of.pop(response)] -= 1
         if not unfinished[number]:
-            requests = orders[number].requests(sampling.samples)
-            orders[number].deliver(_as_table(requests, responses.pop(number), stop_rule))
+            order = orders[number]
+            order.deliver(_as_table(order, sampling.samples, responses.pop(number), stop_rule))
 
-    if order_of:
-        decode(pair, deque(order_of), sampling, stop_rule, on_finish)
+    # Responses on the same draws queue side by side.
+    turn = {key: n for n, key in enumerate(dict.fromkeys(response.key for response in order_of))}
+    if queue := deque(sorted(order_of, key=lambda response: turn[response.key])):
+        decode(pair, queue, sampling, stop_rule, on_finish)
 
 
 def _as_table(
-    requests: Iterator[tuple[EncodedProblem, int, Policy]],
-    responses: list[Response],
-    stop_rule: StopRule,
+    order: Order, samples: int, responses: list[Response], stop_rule: StopRule
 ) -> pd.DataFrame:
+    requests, policy = product(order.problems, range(samples)), order.policy
     rows = [
         {
             "rollout_id": f"{policy.name}/{problem.problem_id}/{index}",
@@ -97,18 +100,57 @@ def _as_table(
             "switch_positions": response.switch_positions,
             "changed_tokens": response.changed_tokens,
         }
-        for (problem, index, policy), response in zip(requests, responses, strict=True)
+        for (problem, index), response in zip(requests, responses, strict=True)
     ]
     return make_table("responses", rows)
 
 
-def grade_responses(task: Task, responses: pd.DataFrame) -> pd.DataFrame:
+def grade_responses(pair: ModelPair, task: Task, responses: pd.DataFrame) -> pd.DataFrame:
     grader, problems = grader_for(task.grading), {p.id: p for p in task.problems}
     rows = []
     for row in responses.to_dict("records"):
-        problem = problems[row["problem_id"]]
-        verdict = grader.grade(
-            row["text"], problem.answer, problem.question, truncated=row["finish"] == "length"
+        problem, text, truncated = (
+            problems[row["problem_id"]],
+            row["text"],
+            row["finish"] == "length",
         )
+        # Some chat templates open the thinking themselves, so a response cut off in it has no tag.
+        prompt_end = pair.tokenizer.decode(row["prompt_ids"][-12:]).rstrip()
+        if truncated and not task.grading.reward and prompt_end.endswith("<think>"):
+            text = f"<think>{text}"
+        verdict = grader.grade(text, problem.answer, problem.question, truncated)
         rows.append(row | verdict._asdict())
     return make_table("rollouts", rows)
+
+
+def require_scorable(pair: ModelPair, rollouts: pd.DataFrame) -> None:
+    """Raise unless the pair can read these rollouts, which may be the user's own."""
+    if missing := {"rollout_id", "prompt_ids", "token_ids"} - set(rollouts.columns):
+        raise InputError(f"The rollouts have no column '{min(missing)}'. Add it.")
+    if rollouts.empty or not rollouts.rollout_id.is_unique:
+        raise InputError("The rollouts are empty or share a rollout_id. Give each one its own.")
+    for name, prompt, response in zip(
+        rollouts.rollout_id, rollouts.prompt_ids, rollouts.token_ids, strict=True
+    ):
+        if not len(prompt) or not len(response):
+            raise InputError(f"Rollout {name} has an empty prompt or response. Leave it out.")
+        ids = np.concatenate([prompt, response])
+        if len(ids) > pair.context_length:
+            raise InputError(
+                f"Rollout {name} has {len(ids):,} tokens, and the models' context holds "
+                f"{pair.context_length:,}. Shorten it."
+            )
+        if ids.min() < 0 or ids.max() >= pair.vocab_size:
+            raise InputError(
+                f"Rollout {name} has ids outside the {pair.vocab_size:,} of the vocabulary. "
+                "Tokenise it with `pair.tokenizer`."
+            )
+
+
+def require_verdicts(rollouts: pd.DataFrame) -> pd.DataFrame:
+    if rollouts.grade_error.notna().all():
+        raise InputError(
+            f"The grader failed on every response ({rollouts.grade_error.iloc[0]}). A reward "
+            "function must return a number in time: mend it, or raise `grading.timeout`."
+        )
+    return rollouts

@@ -31,6 +31,11 @@ class Sampling(Value):
     batch_size: int | None = Field(None, ge=1)
     """Responses in flight; by default as many as fit in free memory. It changes no token."""
 
+    @property
+    def unbatched(self) -> "Sampling":
+        """The settings that decide which tokens are drawn."""
+        return self.model_copy(update={"batch_size": None})
+
 
 class EncodedProblem(NamedTuple):
     problem_id: str
@@ -49,8 +54,12 @@ class Task:
     grading: Grading = field(default_factory=Grading)
 
     def __post_init__(self) -> None:
-        if not self.problems:
-            raise InputError("A task needs at least one problem.")
+        for name, kind in (("prompt", Prompt), ("sampling", Sampling), ("grading", Grading)):
+            object.__setattr__(self, name, kind.model_validate(getattr(self, name)))
+        if not len(self.problems) or not all(isinstance(p, Problem) for p in self.problems):
+            raise InputError(
+                "A task needs a list of one `Problem` or more, as `read_problems` gives."
+            )
         repeated, count = Counter(problem.id for problem in self.problems).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} problems have the id '{repeated}'. Give each its own.")

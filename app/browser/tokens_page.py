@@ -121,10 +121,11 @@ def _offer_downloads(run: Run) -> None:
         if path.exists():
             st.sidebar.download_button(
                 f"Download {_plain(path.name)}",
-                path.read_bytes,
+                path.read_bytes(),
                 path.name,
                 "application/json",
                 key=str(path),
+                on_click="ignore",
             )
         else:
             st.sidebar.warning("Its file is gone. Run the config again to write it.")

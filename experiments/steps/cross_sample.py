@@ -69,8 +69,13 @@ class CrossSample(Step):
             else "RL, taking the base's token"
         )
         where = "at random" if row["control"] else self.gate.describe()
-        if row["budget"] is not None and not row["control"]:
-            where += f", at most {counted(row['budget'], 'time')}"
+        if row["budget"] is not None:
+            times = counted(row["budget"], "time")
+            where += (
+                f", to match the budget of {row['budget']}"
+                if row["control"]
+                else f", at most {times}"
+            )
         text = (
             f"{who} {where}: {row['switched_share']:.1%} of tokens switched "
             f"({row['changed_share']:.1%} to another token)"
@@ -92,7 +97,8 @@ class CrossSample(Step):
         self, gain: Estimate, gated: dict[Any, Any], control: dict[Any, Any] | None
     ) -> str:
         if pd.isna(gated["recovery"]):
-            return f"there is no gain to recover: {_no_gain(gain)}"
+            size = " at this sample size" if gain.value > 0 else ""
+            return f"there is no gain to recover{size}: {_no_gain(gain)}"
         back = "" if self.direction == "forward" else " back to the base's"
         text = f"switching {gated['switched_share']:.1%} of all tokens{back} {self._effect(gated)}"
         if control and not pd.isna(control["recovery"]):

@@ -85,7 +85,13 @@ class Patch(Step):
             "mean_donor": sum(part.donor.iloc[0] for part in parts) / len(parts),
             "top": ranked[:10],
         }
-        return Outcome(summary, [self._opening(context, cases, summary), *self._rankings(ranked)])
+        findings = [self._opening(context, cases, summary), *self._rankings(ranked)]
+        if context.pair.precision != "float32":
+            findings.append(
+                f"In {context.pair.precision}, rounding can move an effect by a few hundredths. "
+                "To trust smaller ones, give this step `pair: {dtype: float32}`."
+            )
+        return Outcome(summary, findings)
 
     @property
     def _noun(self) -> str:

@@ -94,6 +94,9 @@ def test_a_changed_config_recomputes_only_what_changed(copied):
         return {name.split("/")[0] for name, _ in shards(copied / "run").items() - before.items()}
 
     assert new_tables({"sampling.batch_size": 3, "steps.export.gate.entropy": 4.0}) == set()
+    own = {"sampling.batch_size": 5, "problems.limit": 6, "pair.base.device": "cpu"}
+    own["pair.base.path"] = load_experiment(copied / "config.yaml", {}).pair.base.path
+    assert new_tables({f"steps.cross_sample.{key}": value for key, value in own.items()}) == set()
     assert new_tables({"steps.patch.decisions": 4}) == {"decisions", "case_effects", "effects"}
     assert new_tables({"steps.cross_sample.gate.js": 0.2}) == {
         "responses",
@@ -211,6 +214,14 @@ def test_with_nothing_to_find_every_step_says_so(llama, write_config, tmp_path):
         assert phrase in findings
     assert "nan" not in findings.lower() and "NaN" not in json.dumps(run.record)
     assert run.table("cross_sampling").recovery.isna().all()
+
+
+def test_a_reward_that_always_fails_stops_the_run_and_keeps_its_responses(write_config, tmp_path):
+    config = write_config(tmp_path)
+    (tmp_path / "reward.py").write_text("def even(text, answer):\n    return {'score': 1}\n")
+    with pytest.raises(fp.InputError, match=r"failed on every response.*dict"):
+        fp.run(config, tmp_path / "run")
+    assert list(tmp_path.glob("run/shards/responses/*"))
 
 
 def test_contrasts_need_only_a_base_model(llama, tmp_path):

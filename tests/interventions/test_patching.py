@@ -100,7 +100,7 @@ def test_whole_modules_match_nnsight(tiny_pair, architecture):
     assert ours == pytest.approx({site: reference(site) for site in ours}, abs=1e-4)
 
 
-@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [a for a in tiny.ARCHITECTURES if a != "phimoe"])
 @pytest.mark.parametrize("start", [0, 8, 20])
 def test_self_patching_changes_nothing_and_patching_everything_gives_the_donor(
     tiny_pair, architecture, start
@@ -206,6 +206,7 @@ def test_what_cannot_be_patched_is_refused(llama, tiny_pair):
         "no 'heads' site": lambda: fp.patch(same, DECISION, ["heads"]),
         "equal lengths": lambda: fp.patch(same, [fp.Contrast("1 2", "1 2 3", "a", "b")]),
         "single tokens": lambda: fp.patch(same, [fp.Contrast("1", "2", "zebra", "b")]),
+        "does not know where": lambda: fp.patch(tiny_pair("phimoe").pair, DECISION),
         "without attention": lambda: fp.path_patch(tiny_pair("lfm2").pair, DECISION),
     }
     for message, call in refusals.items():

@@ -74,6 +74,15 @@ def test_the_mass_on_padding_ids_is_reported(llama):
     )
 
 
+@pytest.mark.parametrize(
+    ("ids", "message"), [([], "empty"), ([300], "outside the 300"), ([5] * 600, "holds 512")]
+)
+def test_rollouts_that_the_pair_cannot_read_are_refused(llama, ids, message):
+    rollouts = pd.DataFrame({"rollout_id": ["r"], "prompt_ids": [[5]], "token_ids": [ids]})
+    with pytest.raises(fp.InputError, match=message):
+        fp.profile(llama.pair, rollouts)
+
+
 def test_decisions_are_distinct_contexts_in_order_of_js(llama, make_task):
     rollouts = fp.sample(
         llama.pair, make_task(temperature=0)

@@ -73,9 +73,9 @@ def test_every_policy_writes_what_the_plain_loop_writes(tiny_pair, make_task, ar
 
     expected = [
         plain_response(models, task, problem, sample, policy)
+        for policy in POLICIES
         for problem in task.encode(models.pair)
         for sample in range(2)
-        for policy in POLICIES
     ]
     observed = [
         (r.token_ids.tolist(), r.switch_positions.tolist(), r.changed_tokens)
@@ -90,7 +90,7 @@ def test_only_architectures_that_do_not_fit_take_the_slow_path_and_say_so(tiny_p
     pair = tiny_pair(architecture).pair
     pair.model("base")
     assert any("slow path" in warning for warning in pair.warnings) == (
-        architecture in ("gemma2", "lfm2")
+        architecture in ("gemma2", "lfm2", "phimoe")
     )
 
 

@@ -3,10 +3,12 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
+import pandas as pd
 import pytest
 
 import forkpoint as fp
 from forkpoint.workbench.grading.grader import grader_for
+from forkpoint.workbench.rollouts import grade_responses
 
 CASES = [
     ("He has 4 + 3 = 7 hats.", "7", True),
@@ -34,6 +36,20 @@ CASES = [
     ("The answer is the lake trail.", "The lake trail", True),
     ("#### 1. Set up\nWe get 9.\n#### 2. Finish\nThe answer is 12.", "12", True),
     ("She has 7 hats.\nQ: Bo has 9 hats.\nA: The answer is 9.", "7", True),
+    ("Step 1: Read.\n**Problem:** find x.\n**Solution:** So x = \\boxed{5}", "5", True),
+    ("Let P=(1,2).\nQ: (4,6)\nThe distance is \\boxed{5}", "5", True),
+    ("#### 1) Find the cost\nIt is 20.\n#### 2. add tax\nThe answer is 22.", "22", True),
+    ("To find the answer: first add 2 and 3 to get 5. So she has 10 apples.", "10", True),
+    ("The answer is 16.\n\nTo check the answer: 16/2 = 8.", "16", True),
+    (r"The answer is 18.Human: And 2 + 2? \boxed{4}", "18", True),
+    ("She makes $18.\n[Question]And Bo?\n[Answer]The answer is 30.", "18", True),
+    (r"\boxed{\textbf{(C)}\ 25}", "25", True),
+    (r"\boxed{x}", "x^1", True),
+    (r"\boxed{4\pi \text{ cm}^2}", r"4\pi", True),
+    (r"\boxed{2 ab}", "2", False),
+    (r"\boxed{\frac{1}{2} bh}", "1/2", False),
+    (r"\boxed{4210_7}", "4210_{5}", False),
+    ("The answer is not 5.", "5", False),
     ("<think>The answer is 5.", "5", False),
     (r"\boxed{10^{10^{10}}}", "1", False),
     (r"\boxed{1e999999999}", "1", False),
@@ -103,6 +119,18 @@ def test_only_a_finished_response_is_judged_by_its_last_number():
     assert grader.grade("She is left with 7", "7", truncated=False).correct is True
     assert grader.grade("She is left with 7.", "7", truncated=True).correct is False
     assert grader.grade("The answer is 7. Now let us", "7", truncated=True).correct is True
+
+
+def test_thinking_that_the_prompt_opened_is_no_answer_if_it_is_cut_off(llama):
+    def verdict(prompt):
+        row = dict.fromkeys(["rollout_id", "problem_id", "policy"], "0")
+        row |= {"sample_index": 0, "changed_tokens": 0, "switch_positions": [], "token_ids": [5]}
+        row |= {"text": "Maybe the answer is 5. Wait,", "finish": "length"}
+        row["prompt_ids"] = llama.pair.tokenizer.encode(prompt)
+        task = fp.Task([fp.Problem(0, "Q?", 5)], "abel")
+        return grade_responses(llama.pair, task, pd.DataFrame([row])).correct.item()
+
+    assert verdict("Q?\n") and not verdict("Q?<think>\n")
 
 
 def test_threads_get_their_own_answers():

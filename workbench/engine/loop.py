@@ -13,6 +13,7 @@ from typing import Literal
 
 import torch
 
+from .. import progress
 from ..models.devices import free_bytes, kv_bytes_per_token, saturating_batch
 from ..models.model import Model
 from ..models.pair import ModelPair
@@ -128,4 +129,10 @@ def _batch_that_fits(models: Iterable[Model], responses: Collection[Response], l
     fits = min(int(_SHARE_FOR_CACHES * free_bytes(device) / size) for device, size in each.items())
     # Policies on the same draws mostly share a context, so it takes more of them to fill a step.
     policies = len(responses) // len({response.key for response in responses})
-    return max(1, min(fits, policies * max(map(saturating_batch, each))))
+    wanted = min(len(responses), policies * max(map(saturating_batch, each)))
+    if fits < wanted:
+        progress.note(
+            f"  Free memory holds {max(1, fits)} responses of {longest:,} tokens at a time. "
+            "A lower sampling.max_new_tokens allows more."
+        )
+    return max(1, min(fits, wanted))

@@ -1,11 +1,16 @@
 """At load, hold the engine's shortcuts against the model's own forward pass."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ..errors import InputError, first_line
 from ..models.model import Model
+from .attention import AttentionCall
 from .decoder import BatchedDecoder, Context
+from .scoring import final_states
+from .tree import Tree
 
 _PLAIN_LAYERS = {"full_attention", "sliding_attention"}
 
@@ -46,12 +51,23 @@ def _misfit_by_trial(model: Model, tokens: list[int], expected: Tensor) -> str |
     decoder = BatchedDecoder(model, 2, len(tokens))
     prompt = Context(tuple(tokens[:-1]), len(tokens) - 1)
     decoy = Context((tokens[0], 0, 0), 3)
+    calls: list[AttentionCall] = []
     try:
+        final_states(model, Tree.of([tokens]), calls.append)
         decoder.advance([decoy, prompt])
         hidden = decoder.advance([prompt.then(tokens[-1]), decoy.then(0)])[:1]
     except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
         return f"batched attention failed on it ({first_line(error)})"
+    # No trial is as long as a window, so see that attention is told of each one in the config.
+    if any((call.window or None) != _window(model.config, call.layer) for call in calls):
+        return "its sliding window is applied outside its attention"
     return None if _agree(model.logits(hidden), expected, model) else "its attention is unusual"
+
+
+def _window(config: Any, layer: int) -> int | None:
+    kinds = getattr(config, "layer_types", None)
+    slides = not kinds or kinds[layer] == "sliding_attention"
+    return (getattr(config, "sliding_window", None) or None) if slides else None
 
 
 def _agree(ours: Tensor, own: Tensor, model: Model) -> bool:

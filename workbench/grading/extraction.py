@@ -5,15 +5,20 @@ last number of a finished closing sentence. Thinking and invented follow-up prob
 """
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from .plain import parse_number, tidy, usual_characters
 
-_NEXT_PROBLEM = re.compile(r"\n[ \t*#]{0,8}(?:Question|Problem|Q|Human|User) ?\d{0,3}\*{0,2}:")
+_NEXT_PROBLEM = re.compile(
+    r"\n[ \t*#]{0,8}(?:Question|Problem|Q|User) ?\d{0,3}\*{0,2}:|\[Question\]|Human:"
+)
+_NEXT_REPLY = re.compile(r"\n[ *#]{0,8}(?:A|Answer|Solution|Assistant)\*{0,2}:|\[Answer\]")
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*")
-_HASHES = re.compile(r"####[ \t]*(?=[-$€£\\(.\d])(?!\d+\. +[A-Z*])(.+)")
+_HASHES = re.compile(r"(?<!#)#### *(?=[-$€£\\(.\d])(.{1,200})")
 _STATED = re.compile(
-    r"(?i:\banswer(?: to [^.\n:]{1,40}?)?(?: (?:is|would be|will be)\b:?|\*{0,2}:))"
+    r"(?i:\banswer(?: to [^.\n:]{1,40}?)? (?:is|would be|will be)\b(?! not\b):?"
+    r"|(?:^[ #*]{0,8}|[.!?,] \*{0,2}|\b(?:final|correct|so) )(?:the |my )?answer\*{0,2}:)"
     r"|^A:(?=.{1,40}\Z)",
     re.MULTILINE,
 )
@@ -25,7 +30,9 @@ _NUMBER = re.compile(
 _MATHS = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|\n")
 _REASON = re.compile(r",? (?:because|since|which|as|so)\b| \((?=[A-Za-z]{2})")
-_DECLINES = re.compile(r"\b(?:cannot|can.t|unable|not enough|impossible|not sure|don.t know)\b")
+_DECLINES = re.compile(
+    r"\b(?:cannot|can.t|unable|not enough|impossible|not sure|don.t know|answer is not)\b"
+)
 _LONGEST_ANSWER = 500
 
 
@@ -48,8 +55,8 @@ def extract_answer(response: str, truncated: bool | None = None) -> str | None:
             return _stated(text)
     if boxes := find_boxes(text):
         return _final_box(text, boxes)
-    if hashes := _HASHES.search(text):
-        return _stated(hashes[1])
+    if hashed := _after_hashes(text):
+        return _stated(hashed)
     for marker in reversed(list(_STATED.finditer(text))[-20:]):
         if answer := _stated(text[marker.end() :]):
             return answer
@@ -74,12 +81,30 @@ def find_boxes(text: str) -> list[Box]:
     return boxes
 
 
+def _after_hashes(text: str) -> str | None:
+    """The first line after `####` that is an answer, and not a Markdown heading."""
+    for line in _HASHES.findall(text):
+        first = _SENTENCE_END.split(line)[0] if not re.match(r"\d+[.)] ", line) else line
+        if parse_number(tidy(first)) or not re.search(r"(?<![\\A-Za-z])[A-Za-z]{3}", first):
+            return first
+    return None
+
+
 def _first_problem(text: str) -> str:
-    for heading in _NEXT_PROBLEM.finditer(text):
-        # A heading before any working only restates the question.
-        if re.search(r"\d|\\boxed|(?i:answer is)", text[: heading.start()]):
-            return text[: heading.start()]
+    """The text up to a problem that the model invents, once it has finished the real one."""
+    for heading in islice(_NEXT_PROBLEM.finditer(text), 20):
+        before, after = text[: heading.start()], text[heading.end() :]
+        if _is_explicit(before):
+            return before
+        # Otherwise the heading may restate the question, or name a point Q.
+        has_working = re.search(r"\d", re.sub(r"(?im)step \d+|^\W{0,8}\d+[.)] ", "", before))
+        if has_working and (_NEXT_REPLY.search(after) or not _is_explicit(after)):
+            return before
     return text
+
+
+def _is_explicit(text: str) -> bool:
+    return bool(find_boxes(text) or _after_hashes(text) or _STATED.search(text))
 
 
 def _final_box(text: str, boxes: list[Box]) -> str | None:

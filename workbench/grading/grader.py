@@ -1,6 +1,7 @@
 """Verdicts on responses, from the maths grader or from the user's reward function."""
 
 import math
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -95,8 +96,13 @@ class Grader:
         if given and expected:
             return same_number(given, expected)
         words = as_words(answer), as_words(gold)
-        if any(words) and "=" not in answer + gold:
+        # A lone letter beside a formula is a variable.
+        if all(words) or (any(len(w or "") > 1 for w in words) and "=" not in answer + gold):
             return words[0] == words[1]
+        # math-verify ignores the base in 4210_5.
+        in_a_base = [re.fullmatch(r"(\d+)_\{?(\d+)\}?", side) for side in (answer, gold)]
+        if in_a_base[0] and in_a_base[1]:
+            return in_a_base[0].groups() == in_a_base[1].groups()
         return bool(self._worker.call(without_unit(answer), without_unit(gold)))
 
 

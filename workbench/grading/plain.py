@@ -7,11 +7,15 @@ from typing import NamedTuple
 _DECIMAL = r"(?:\d{1,200}(?:\.\d{0,200})?|\.\d{1,200})"
 _GROUPED = r"[1-9]\d{0,2}(?:[, ]\d{3}){1,60}(?:\.\d+)?"
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-# A lone letter is a variable unless it is a usual unit.
+# One or two letters are variables unless they are a usual unit.
 _UNIT_WORD = (
-    r"(?!(?:pi|sqrt|sin|cos|tan|log|ln|or)\b)(?:[^\W\d_]{2,}|[ghlmsL]\b)(?:\^\{?-?\d\}?|[²³])?"
+    r"(?!(?:sqrt|sin|cos|tan|log|abc|xyz)\b)"
+    r"(?:[^\W\d_]{3,}|(?:[ghlmsL]|[ckm]m|[km]g|m[lL]|ft|in|yd|mi|lb|oz|hr|sq|of)\b)"
+    r"(?:\^\{?-?\d\}?|[²³])?"
 )
-_UNIT = re.compile(rf"(?<=[\d}}%]) +{_UNIT_WORD}(?:(?:[ /'-]| an? ){_UNIT_WORD}){{0,7}}$")
+_UNIT = re.compile(
+    rf"(?:(?<=[\d}}%])|(?<=\\pi)) +{_UNIT_WORD}(?:(?:[ /'-]| an? ){_UNIT_WORD}){{0,7}}$"
+)
 _ATTACHED_UNIT = re.compile(r"(?<=\d)(?:[ck]m|mm|[km]g|ml|mph|lbs?|ft|oz|hrs?|min|st|nd|rd|th)$")
 _TEXT = r"\\(?:text|textbf|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}"
 _USUAL_FORMS = {
@@ -46,7 +50,9 @@ def tidy(answer: str) -> str:
 
 
 def without_unit(answer: str) -> str:
-    answer = re.sub(rf"(?<=[\d}}]) ?{_TEXT}(?:\^\{{?-?\d\}}?)?$", _unit_as_words, answer)
+    answer = re.sub(
+        rf"(?:(?<=[\d}}])|(?<=\\pi)) ?{_TEXT}(?:\^\{{?-?\d\}}?)?$", _unit_as_words, answer
+    )
     for word, factor in _SCALES.items():
         if scaled := re.match(rf"(-?{_DECIMAL}) {word}\b", answer):
             return str(Fraction(scaled[1]) * factor)
@@ -64,7 +70,8 @@ def plain_text(answer: str) -> str:
 def parse_number(answer: str) -> Number | None:
     """The exact value of a tidied integer, decimal, fraction or percentage."""
     text = re.sub(r"^[A-Za-z] ?= ?", "", answer)
-    text = without_unit(plain_text(without_unit(text)))
+    text = re.sub(r"^\([A-E]\) ?(?=.)", "", plain_text(without_unit(text)))  # A choice's label.
+    text = without_unit(text)
     percent = text.endswith("%")
     text = text.removesuffix("%").strip()
     sign = -1 if text.startswith("-") else 1

@@ -1,6 +1,7 @@
 """Comparing two LaTeX answers. It can hang, so only the worker process imports it."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -8,6 +9,10 @@ from math_verify import LatexExtractionConfig, parse, verify
 
 # Orders of magnitude past which a number is never worked out.
 _ASTRONOMICAL = 1000
+# Units are gone by now, and math-verify's list of them has products such as ab.
+_LATEX = LatexExtractionConfig(
+    normalization_config=replace(LatexExtractionConfig().normalization_config, units=False)
+)
 
 
 def equivalent(answer: str, gold: str) -> bool:
@@ -24,13 +29,19 @@ def equivalent(answer: str, gold: str) -> bool:
         first, second = given.evalf(40), expected.evalf(40)
         if first.is_comparable and second.is_comparable and abs(second) > 1e-100:
             return bool(abs(first - second) <= 1e-30 * abs(second))
+    if (
+        isinstance(given, sympy.Expr)
+        and isinstance(expected, sympy.Expr)
+        and given.doit() == expected.doit()
+    ):
+        return True
     return bool(verify(expected, given, timeout_seconds=None, raise_on_error=True))
 
 
 def _parse(latex: str) -> Any:
     found = parse(
         "$\\boxed{" + latex.replace("%", "\\%") + "}$",
-        [LatexExtractionConfig()],
+        [_LATEX],
         fallback_mode="no_fallback",
         extraction_mode="first_match",
         parsing_timeout=None,

@@ -22,6 +22,8 @@ from .preflight import Preflight, preflight, shape
 from .spec import ModelSpec, PairSpec, Precision, Role
 
 ModelSource = str | Path | dict[str, str] | ModelSpec
+# Raise this when a fix or a new default changes results, so that runs compute them again.
+_ENGINE_VERSION = 1
 _SHARE_FOR_WEIGHTS = 0.6  # Caches and logits need the rest of a device's memory.
 
 
@@ -114,7 +116,7 @@ class ModelPair:
     def fingerprint(self, *roles: Role) -> str:
         """Changes whenever these models' distributions could."""
         weights = [self.checkpoints[role].fingerprint for role in roles]
-        return digest(weights, self.precision, self.vocabulary_fingerprint)
+        return digest(_ENGINE_VERSION, weights, self.precision, self.vocabulary_fingerprint)
 
     def require(self, *roles: str) -> None:
         for role in roles:

@@ -21,6 +21,12 @@ class Problem:
     question: str
     answer: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.question, str):
+            raise InputError(f"The question of problem {self.id} is not text. Make it a string.")
+        object.__setattr__(self, "id", str(self.id))
+        object.__setattr__(self, "answer", None if self.answer is None else str(self.answer))
+
 
 class ProblemSource(Value):
     """Where problems come from. A bare string stands for `path`."""

@@ -146,7 +146,7 @@ def _table_rows(
             continue
         if any(part.strip() for part in (*cells[len(names) :], *names[len(cells) :])):
             raise InputError(
-                f"{place} has {len(cells)} cells under {len(names)} headings. Give each heading one "
-                f"cell, with quotes round any that contains {delimiter!r}."
+                f"{place} has {len(cells)} cells under {len(names)} headings. Give each heading "
+                f"one cell, with quotes round any that contains {delimiter!r}."
             )
         yield make_row(place, dict(zip(names, cells, strict=False)), decimal_comma=delimiter == ";")

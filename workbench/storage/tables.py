@@ -6,8 +6,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ..errors import InputError
-
 _TEXT, _COUNT, _FLAG, _NATS, _FIGURE = (
     pa.string(),
     pa.int64(),
@@ -115,10 +113,3 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
                 "Int64" if field.type == _COUNT else "boolean"
             )
     return frame
-
-
-def require_unique_rollouts(rollouts: pd.DataFrame) -> None:
-    if rollouts.empty:
-        raise InputError("There are no rollouts to work on. Check the filter that chose them.")
-    if not rollouts.rollout_id.is_unique:
-        raise InputError("Some rollouts share a rollout_id. Give each its own, or drop repeats.")
