@@ -53,7 +53,10 @@ def demo(
 
 @cli.command()
 def init(
-    recipe: Annotated[str, typer.Argument(help="demo or simplerl.")] = "demo",
+    recipe: Annotated[
+        str,
+        typer.Argument(help="demo, decisions, proof, gates, or a public pair such as simplerl."),
+    ] = "demo",
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("experiment.yaml"),
 ) -> None:
     """Write a commented config to edit."""
@@ -101,12 +104,12 @@ def run(
     from .terminal import print_findings
 
     print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
-    print(f"\nTo see the tokens, open the app: {_command('app', out)}")
+    print(f"\nTo see the tokens and the figures, open the app: {_command('app', out)}")
 
 
 @cli.command()
 def show(folder: RunFolder, as_json: AsJson = False) -> None:
-    """Print a run's findings."""
+    """Print a run's findings. The app shows their figures."""
     stored = Run.open(folder)
     if as_json:
         shown = {
@@ -127,7 +130,8 @@ def export(
     out: Annotated[Path, typer.Option(help="The file to write.")],
     format: Annotated[str | None, typer.Option(help="reasonmaxxer.")] = None,
     gate: Annotated[
-        str | None, typer.Option(metavar="entropy=NATS", help="Which tokens are decisions.")
+        str | None,
+        typer.Option(metavar="KIND=LEVEL", help="Which tokens are decisions: entropy=1.4, js=p90."),
     ] = None,
     step: Annotated[
         str | None, typer.Option(help="Which export step; by default the first.")
@@ -139,9 +143,9 @@ def export(
 
     options: dict[str, Any] = {"format": format} if format else {}
     if gate:
-        if "=" not in gate:
+        if "=" not in gate and gate != "disagree":
             raise InputError(f"'{gate}' is not a gate. Write it as --gate entropy=1.4")
-        options["gate"] = dict([parse_assignment(gate)])
+        options["gate"] = dict([parse_assignment(gate)]) if "=" in gate else gate
     print(export_run(Run.open(folder), out, step, options), f"Wrote {out}", sep="\n")
 
 

@@ -52,7 +52,9 @@ def print_findings(run: Run) -> None:
         for finding in [*step["findings"], *(f"Wrote {file}" for file in step["files"])]:
             say(finding, bullet="  - ")
     console.print()
-    say("Brackets hold 95% intervals, by bootstrap over problems.", "dim")
+    say(
+        "Brackets hold 95% intervals: over problems, or over the continuations of one token.", "dim"
+    )
 
 
 def print_preflight(report: "Preflight") -> None:

@@ -16,10 +16,10 @@ from .harness import OURS, Race, hardware, matmul_rate
 
 def main() -> None:
     catalog: dict[str, Callable[[], Race]] = {
-        "sample": lambda: races.sampling(races.demo_setting(), 3.5, options.rivals),
-        "profile": lambda: races.profiling(races.demo_setting(), 7, 64),
-        "budgets": lambda: races.budget_sweep(races.demo_setting()),
-        "patch": lambda: races.decision_patching(races.demo_setting()),
+        "sample": lambda: races.sampling(races.one_step_setting(), 3.5, options.rivals),
+        "profile": lambda: races.profiling(races.one_step_setting(), 7, 64),
+        "budgets": lambda: races.budget_sweep(races.one_step_setting()),
+        "patch": lambda: races.decision_patching(races.one_step_setting()),
         "patch-gpt2": races.gpt2_patching,
         "sample-long": lambda: races.sampling(
             races.gsm8k_setting(options.gsm8k), 2, options.rivals
@@ -49,7 +49,7 @@ def main() -> None:
         # Measured on both sides of the race, since a shared machine's speed drifts.
         print(*_rows(race, limit=(before + matmul_rate(device)) / 2), sep="\n", flush=True)
     if "memory" in options.only:
-        races.demo_setting.cache_clear()
+        races.one_step_setting.cache_clear()
         races.gsm8k_setting.cache_clear()
         memory.report()
 

@@ -14,7 +14,6 @@ import torch
 
 import forkpoint as fp
 from forkpoint.experiments.config_file import load_experiment
-from forkpoint.experiments.cookbook import recipe_path
 from forkpoint.interventions.patching import Sweep
 from forkpoint.workbench.engine import session
 from forkpoint.workbench.engine.policy import Policy
@@ -24,6 +23,7 @@ from forkpoint.workbench.rollouts import roll_out
 from . import flops, llama_cpp, peers
 from .harness import Contender, Race, Rate
 
+_ONE_STEP = Path(__file__).parent / "pair" / "experiment.yaml"
 _BUDGETS = (0, 1, 2, 4, 8, None)
 _GATE = fp.Gate(js=0.1)
 
@@ -61,13 +61,15 @@ class Setting:
 
 
 @cache
-def demo_setting() -> Setting:
-    demo = load_experiment(
-        recipe_path("demo"), {"problems.limit": 8, "sampling.samples": 8, "sampling.top_p": 0.95}
+def one_step_setting() -> Setting:
+    config = load_experiment(
+        _ONE_STEP, {"problems.limit": 8, "sampling.samples": 8, "sampling.top_p": 0.95}
     )
-    pair = fp.ModelPair(demo.pair).checked()
+    pair = fp.ModelPair(config.pair).checked()
     return Setting(
-        "demo pair, 8 × 8", pair, fp.Task(demo.problems.read(), demo.prompt, demo.sampling)
+        "one-step pair, 8 × 8",
+        pair,
+        fp.Task(config.problems.read(), config.prompt, config.sampling),
     )
 
 

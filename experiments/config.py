@@ -1,14 +1,15 @@
 """An experiment's config: its schema, and turning what people type into it."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from ..workbench.errors import InputError, suggest
 from ..workbench.grading.grader import Grading
-from ..workbench.models.spec import PairSpec
+from ..workbench.models.spec import ModelSpec, PairSpec
 from ..workbench.problems.reader import ProblemSource
 from ..workbench.prompts import Prompt
 from ..workbench.task import Sampling
@@ -18,12 +19,24 @@ from .steps import CATALOG, Step
 
 class Experiment(Value):
     pair: PairSpec
+    models: dict[str, ModelSpec] = Field(default_factory=dict)
+    """Further models, by names that steps use."""
     problems: ProblemSource | None = None
     prompt: Prompt | None = None
     """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
     sampling: Sampling = Sampling()
     grading: Grading = Grading()
     steps: tuple[Step, ...] = ()
+
+    @field_validator("models")
+    @classmethod
+    def _own_names(cls, models: dict[str, ModelSpec]) -> dict[str, ModelSpec]:
+        for name in models:
+            if name in ("base", "rl") or not re.fullmatch(r"\w[\w.-]*", name):
+                raise ValueError(
+                    f"'{name}' cannot name a model. Use letters and digits, and not base or rl."
+                )
+        return models
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, and absolute paths. It parses back to this experiment."""
@@ -46,6 +59,12 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
             raise InputError(
                 f"The step '{step.id}' needs problems, and the config has none. "
                 "Add `problems: {path: FILE}`."
+            )
+        if (model := step.further_model) is not None and model not in settings.models:
+            advice = "Add it as `models: {NAME: PATH}`, and give the step that NAME."
+            raise InputError(
+                f"The step '{step.id}' uses the model '{model}', which `models` does not name. "
+                + (suggest(model, settings.models) if settings.models else advice)
             )
         steps.append(step)
     return settings.model_copy(update={"steps": tuple(steps)})

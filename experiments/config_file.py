@@ -24,7 +24,9 @@ def load_experiment(
     raw["steps"] = [{name: options} for name, options in step_entries(raw)]
     for key, value in overrides.items():
         # A path typed in a shell is often meant from there, and not from the config's folder.
-        is_path = key.split(".")[-1] in _PATH_KEYS and isinstance(value, str)
+        is_path = (key.split(".")[-1] in _PATH_KEYS or key.startswith("models.")) and isinstance(
+            value, str
+        )
         if is_path and not (folder / value).exists() and Path(value).exists():
             value = str(Path(value).resolve())
         _assign(raw, key, value)

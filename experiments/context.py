@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ..interventions.sampler import Sampler
 from ..probes import noise
+from ..probes.decisions import rank_decisions, top_decisions
 from ..probes.token_profile import profile_with_progress
 from ..workbench import progress
 from ..workbench.engine.policy import Policy
@@ -28,16 +30,23 @@ from ..workbench.values import digest
 # An interruption costs the shards in flight, so they are small. Their size changes no batch.
 _RESPONSES_PER_SHARD = 32
 _PROFILES_PER_SHARD = 128
+_CONTINUATIONS_PER_SHARD = 512
 _TOKENS_PER_SHARD = 32_768
 
 
 class Context:
     def __init__(
-        self, folder: Path, step_id: str, pair: ModelPair, task: Task | None, scope: str, top_k: int
+        self,
+        folder: Path,
+        step_id: str,
+        pair: ModelPair,
+        task: Task | None,
+        scope: str,
+        profile_options: tuple[int, float],
     ) -> None:
         """`scope` goes before rollout ids, to keep them apart where a step has its own settings."""
         self.folder, self.step_id, self.pair = folder, step_id, pair
-        self._task, self._scope, self._top_k = task, scope, top_k
+        self._task, self._scope, self._profile_options = task, scope, profile_options
         self.prompts = task.encode(pair) if task else []
         self.tables: dict[str, list[str]] = defaultdict(list)
         """The shards that this step has used."""
@@ -71,7 +80,49 @@ class Context:
         """Keep one of the step's own results, which is cheap to make afresh."""
         self.cached(table, [self.step_id, frame.to_dict("list")], lambda: frame)
 
-    def plain_rollouts(self, role: Role) -> pd.DataFrame:
+    def save_all(self, tables: NamedTuple) -> None:
+        """Keep a result whose fields are named after tables."""
+        for name, frame in tables._asdict().items():
+            self.save(name, frame)
+
+    def in_parts(
+        self,
+        table: str,
+        description: str,
+        compute: Callable[..., pd.DataFrame],
+        rows: pd.DataFrame,
+        responses_each: int,
+        *options: Any,
+    ) -> pd.DataFrame:
+        """`compute(pair, task, rows, *options)` for some rollouts or decisions, a shard at a time.
+
+        A row sets off about `responses_each` responses at once, which sizes the shards.
+        """
+        task, size, parts = self.task, max(1, _CONTINUATIONS_PER_SHARD // responses_each), []
+        shared = [self.pair.fingerprint(*self.pair.checkpoints), self._how_sampled(), options]
+        problems = {
+            p.id: (own, p.answer) for p, own in zip(task.problems, self.prompts, strict=True)
+        }
+        with progress.task(description, len(rows)) as advance:
+            for part in (rows.iloc[start : start + size] for start in range(0, len(rows), size)):
+                asked = [problems[problem] for problem in part.problem_id]
+                inputs = [shared, task.grading.fingerprint, asked, part.to_json(orient="values")]
+                work = partial(compute, self.pair, task, part, *options)
+                parts.append(self._cached_if_graded(table, inputs, work))
+                advance(len(part))
+        return pd.concat(parts, ignore_index=True)
+
+    def sampler(self) -> Sampler:
+        return Sampler(self.pair, self.task, self.rollouts, self.cached)
+
+    def decisions(self, role: Role, count: int) -> pd.DataFrame:
+        rollouts = self.plain_rollouts(role)
+        best = [top_decisions(rollouts, tokens, count) for tokens in self.tokens(rollouts)]
+        decisions = rank_decisions(rollouts, pd.concat(best), count)
+        self.save("decisions", decisions)
+        return decisions
+
+    def plain_rollouts(self, role: str) -> pd.DataFrame:
         return self.rollouts([Policy(role)])
 
     def rollouts(self, policies: Sequence[Policy]) -> pd.DataFrame:
@@ -92,13 +143,13 @@ class Context:
                 advance(1)
         return require_verdicts(pd.concat(graded, ignore_index=True))
 
-    def tokens(self, rollouts: pd.DataFrame, top_k: int | None = None) -> Iterator[pd.DataFrame]:
-        """The rollouts' profile, a shard at a time."""
-        top_k = top_k or self._top_k
+    def tokens(self, rollouts: pd.DataFrame, *options: Any) -> Iterator[pd.DataFrame]:
+        """The rollouts' profile, a shard at a time. `options` are its top-k and top-p."""
+        top_k, top_p = options or self._profile_options
         with progress.task(f"Profiling {len(rollouts):,} responses", len(rollouts)) as advance:
             for chunk in _by_tokens(rollouts):
-                inputs = [self.pair.fingerprint("base", "rl"), _identity(chunk), top_k]
-                compute = partial(profile_with_progress, self.pair, chunk, top_k, advance)
+                inputs = [self.pair.fingerprint("base", "rl"), _identity(chunk), top_k, top_p]
+                compute = partial(profile_with_progress, self.pair, chunk, top_k, top_p, advance)
                 yield self.cached("tokens", inputs, compute, if_stored=partial(advance, len(chunk)))
 
     def noise_floor(self, rollouts: pd.DataFrame) -> pd.DataFrame:
@@ -124,15 +175,11 @@ class Context:
 
     def _inputs(self, prompts: list[EncodedProblem], policy: Policy) -> list[Any]:
         """All that one policy's responses to some prompts depend on."""
-        pair, task = self.pair, self.task
-        ends = [task.prompt.stop, sorted(pair.end_tokens), pair.context_length]
-        return [
-            prompts,
-            task.sampling.unbatched,
-            ends,
-            policy.name,
-            pair.fingerprint(*policy.roles),
-        ]
+        return [prompts, *self._how_sampled(), policy.name, self.pair.fingerprint(*policy.roles)]
+
+    def _how_sampled(self) -> list[Any]:
+        ends = [self.task.prompt.stop, sorted(self.pair.end_tokens), self.pair.context_length]
+        return [self.task.sampling.unbatched, ends]
 
     def _graded(
         self, prompts: list[EncodedProblem], policy: Policy, problems: list[dict[str, Any]]
@@ -141,13 +188,17 @@ class Context:
         assert responses is not None
         responses["rollout_id"] = self._scope + responses.rollout_id
         inputs = [responses.to_dict("list"), problems, self.task.grading.fingerprint]
-        stored = self._load("rollouts", inputs)
-        if stored is not None and stored.grade_error.notna().any():
-            # A failure may have been passing, such as a reward's server being down.
-            self._write("rollouts", inputs, grade_responses(self.pair, self.task, responses))
-        return self.cached(
-            "rollouts", inputs, partial(grade_responses, self.pair, self.task, responses)
-        )
+        grade = partial(grade_responses, self.pair, self.task, responses)
+        return self._cached_if_graded("rollouts", inputs, grade)
+
+    def _cached_if_graded(
+        self, table: str, inputs: Any, compute: Callable[[], pd.DataFrame]
+    ) -> pd.DataFrame:
+        """A failure of the grader may have been passing, such as a reward's server being down."""
+        stored = self._load(table, inputs)
+        if stored is not None and _has_failures(stored):
+            self._write(table, inputs, compute())
+        return self.cached(table, inputs, compute)
 
     def _vocabulary(self) -> None:
         def spell() -> pd.DataFrame:
@@ -162,6 +213,12 @@ class Context:
     def _write(self, table: str, inputs: Any, frame: pd.DataFrame) -> None:
         write_shard(self.folder / shard_name(table, digest(inputs)), table, frame)
         self.computed = True
+
+
+def _has_failures(frame: pd.DataFrame) -> bool:
+    if "grade_error" in frame:
+        return bool(frame.grade_error.notna().any())
+    return "ungraded" in frame and bool(frame.ungraded.any())
 
 
 def _identity(rollouts: pd.DataFrame) -> dict[Any, Any]:

@@ -43,7 +43,7 @@ def make_plan(experiment: Experiment, folder: Path) -> Plan:
 
     # A step that needs a profile takes the one that the config asks for anyway.
     profiles = [step for step in experiment.steps if isinstance(step, Profile)]
-    top_k = (profiles or [Profile(id="profile")])[0].top_k
+    profile = (profiles or [Profile(id="profile")])[0]
     steps = []
     for step in experiment.steps:
         pair, task = open_pair(step.pair or experiment.pair), None
@@ -61,7 +61,12 @@ def make_plan(experiment: Experiment, folder: Path) -> Plan:
                 step.sampling or experiment.sampling,
                 experiment.grading,
             )
-        context = Context(folder, step.id, pair, task, _scope(experiment, step, pair, read), top_k)
+            task = task.greedy() if step.is_greedy else task
+        scope = _scope(experiment, step, pair, task, read)
+        if name := step.further_model:
+            pair.require("rl")
+            pair = pair.with_model(name, experiment.models[name])
+        context = Context(folder, step.id, pair, task, scope, (profile.top_k, profile.top_p))
         step.check(context)
         warnings += _context_warnings(context)
         steps.append((step, context))
@@ -72,6 +77,7 @@ def _scope(
     experiment: Experiment,
     step: Step,
     pair: "ModelPair",
+    task: Task | None,
     read: Callable[[ProblemSource], list[Problem]],
 ) -> str:
     """Empty unless the step's own settings can give other responses than the experiment's."""
@@ -85,8 +91,8 @@ def _scope(
         experiment.problems and read(experiment.problems) == read(step.problems)
     ):
         own.append([vars(problem) for problem in read(step.problems)])
-    if step.sampling and step.sampling.unbatched != experiment.sampling.unbatched:
-        own.append(step.sampling.unbatched)
+    if task and task.sampling.unbatched != experiment.sampling.unbatched:
+        own.append(task.sampling.unbatched)
     return f"{digest(own)[:6]}/" if own else ""
 
 

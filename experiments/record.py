@@ -80,5 +80,6 @@ def _pending(step: Step, context: Context) -> dict[str, Any]:
         "findings": [],
         "headline": "",
         "files": [],
+        "charts": [],
         "tables": {},
     }

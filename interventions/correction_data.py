@@ -3,23 +3,19 @@
 1. Among problems with both outcomes, keep those with a pass rate nearest one half.
 2. Keep the shortest of their rollouts, pooled across problems.
 3. Standardise the rewards that are left within each problem.
-4. Record the base model's entropy at each token. A gate is applied to it on export.
+4. Record what gates look at, at each token: the base's entropy, and with an RL model the rest.
+   A gate is applied on export.
 """
 
 import math
 
-import numpy as np
 import pandas as pd
-from jaxtyping import Float
-from torch import Tensor
 
-from ..workbench import divergence
-from ..workbench.engine.scoring import Scored, score
-from ..workbench.engine.session import running
 from ..workbench.errors import InputError
-from ..workbench.models.model import Model
+from ..workbench.measures import measure_responses, roles_for
 from ..workbench.models.pair import ModelPair
 from ..workbench.storage.tables import make_table
+from .formats import MEASURE_COLUMNS
 
 
 def corrections(
@@ -35,7 +31,7 @@ def corrections(
         raise InputError(
             "max_problems must be at least 1, and keep_shortest above 0 and at most 1."
         )
-    return with_entropies(pair, select(rollouts, max_problems, keep_shortest))
+    return with_measures(pair, select(rollouts, max_problems, keep_shortest))
 
 
 def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> pd.DataFrame:
@@ -61,23 +57,10 @@ def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> p
     return kept.assign(advantage=(kept.reward - rewards.transform("mean")) / spread)
 
 
-def with_entropies(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
+def with_measures(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
     rows = selected.to_dict("records")
-    if rows:
-        with running(model := pair.model("base")):
-            for scored in score([model], selected):
-                entropies = _entropies(model, scored)
-                for row, pairs in scored.pairs_of.items():
-                    rows[row]["entropies"] = entropies[pairs]
+    kinds = [k for k in MEASURE_COLUMNS if set(roles_for(k, "base")) <= set(pair.checkpoints)]
+    for kind, measured in measure_responses(pair, selected, kinds, "base").items() if rows else ():
+        for row, values in zip(rows, measured, strict=True):
+            row[MEASURE_COLUMNS[kind]] = values
     return make_table("corrections", rows)
-
-
-def _entropies(model: Model, scored: Scored) -> Float[np.ndarray, " pair"]:
-    def figures(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        own = divergence.distribution(logits[:, : model.vocab_size])
-        return {"entropy": divergence.entropy(own), "is_broken": own.probs[:, 0].isnan()}
-
-    found = scored.reduce(figures)
-    if found["is_broken"].any():
-        raise model.not_finite("while its rollouts were scored")
-    return found["entropy"]

@@ -6,12 +6,22 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 
+from ..workbench.engine.draws import Stream, response_key, uniform
 from ..workbench.errors import InputError
-from ..workbench.gate import Gate
+from ..workbench.gate import Gate, GateKind
 from ..workbench.storage.files import atomic
 
 Format = Literal["reasonmaxxer"]
+MEASURE_COLUMNS: dict[GateKind, str] = {
+    "entropy": "entropies",
+    "surprisal": "surprisal",
+    "js": "js",
+    "kl": "kl",
+    "log_ratio": "log_ratio",
+    "disagree": "disagree",
+}
 
 
 def export(
@@ -20,13 +30,12 @@ def export(
     """Write the `corrections` table, gated. Returns what the file holds, as counts."""
     if format != "reasonmaxxer":
         raise InputError(f"There is no format '{format}'. Use: reasonmaxxer.")
-    if gate.kind != "entropy":
-        raise InputError(
-            f"An export is gated on base entropy, not on {gate.kind}. Use Gate(entropy=1.4)."
-        )
-    rollouts = sorted(
-        (_rollout(row, gate) for row in corrections.to_dict("records")), key=_weakness
-    )
+    if not isinstance(gate, Gate):
+        raise InputError(f"{gate!r} is not a gate. Write it as Gate(entropy=1.4).")
+    rows = corrections.to_dict("records")
+    measures = [_measure(row, gate) for row in rows]
+    gate = gate.calibrated(np.concatenate(measures)) if rows else gate
+    rollouts = sorted(map(_rollout, rows, map(gate.fires, measures)), key=_weakness)
     with atomic(Path(path)) as partial:
         partial.write_text(json.dumps({"rollouts": rollouts}) + "\n", encoding="utf-8")
     return {
@@ -39,7 +48,19 @@ def export(
     }
 
 
-def _rollout(row: dict[Any, Any], gate: Gate) -> dict[str, Any]:
+def _measure(row: dict[Any, Any], gate: Gate) -> Float[np.ndarray, " pos"]:
+    if gate.kind == "random":
+        key = response_key(0, row["problem_id"], row["sample_index"])
+        return uniform([key], range(len(row["token_ids"])), Stream.GATE)
+    if row[MEASURE_COLUMNS[gate.kind]] is None:
+        raise InputError(
+            f"A {gate.kind} gate needs the RL model, and this data was made without one. Set "
+            "`pair.rl` and make it again, or gate on entropy or surprisal."
+        )
+    return np.asarray(row[MEASURE_COLUMNS[gate.kind]], dtype=float)
+
+
+def _rollout(row: dict[Any, Any], fired: Bool[np.ndarray, " pos"]) -> dict[str, Any]:
     prompt_length, entropies = len(row["prompt_ids"]), np.asarray(row["entropies"], dtype=float)
     return {
         "problem_id": row["problem_id"],
@@ -49,7 +70,7 @@ def _rollout(row: dict[Any, Any], gate: Gate) -> dict[str, Any]:
         "completion_length": len(row["token_ids"]),
         "advantage": row["advantage"],
         # A position names the logits that predict a token, so it is one before that token.
-        "decision_positions": (prompt_length - 1 + np.flatnonzero(gate.fires(entropies))).tolist(),
+        "decision_positions": (prompt_length - 1 + np.flatnonzero(fired)).tolist(),
         "correct": row["correct"],
         "reward": float(row["correct"]),
         "entropies": entropies.tolist(),

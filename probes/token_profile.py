@@ -13,36 +13,45 @@ from torch import Tensor
 from ..workbench import divergence
 from ..workbench.engine.scoring import score
 from ..workbench.engine.session import running
-from ..workbench.errors import InputError
+from ..workbench.errors import InputError, as_numbers
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.rollouts import require_scorable
 from ..workbench.storage.tables import make_table
+from .nucleus import Side, truncated_js
 
 Columns = dict[str, Tensor]
 
 
-def profile(pair: ModelPair, rollouts: pd.DataFrame, top_k: int = 10) -> pd.DataFrame:
+def profile(
+    pair: ModelPair, rollouts: pd.DataFrame, top_k: int = 10, top_p: float = 0.7
+) -> pd.DataFrame:
     """The `tokens` table: a row for each response token of each rollout.
 
     A row describes the distributions that its token was drawn from, at temperature 1 over the
-    whole vocabulary, in nats. `rollouts` needs `rollout_id`, `prompt_ids` and `token_ids`.
+    whole vocabulary, in nats. Only `js_top_p` cuts them to `top_p` first. `rollouts` needs
+    `rollout_id`, `prompt_ids` and `token_ids`.
     """
-    return profile_with_progress(pair, rollouts, top_k, lambda count: None)
+    return profile_with_progress(pair, rollouts, top_k, top_p, lambda count: None)
 
 
 def profile_with_progress(
-    pair: ModelPair, rollouts: pd.DataFrame, top_k: int, advance: Callable[[int], None]
+    pair: ModelPair,
+    rollouts: pd.DataFrame,
+    top_k: int,
+    top_p: float,
+    advance: Callable[[int], None],
 ) -> pd.DataFrame:
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
+    as_numbers("top_p", top_p, 0.001, 1)
     pair.require("rl")
     require_scorable(pair, rollouts)
     base, rl = pair.model("base"), pair.model("rl")
     by_row: dict[int, dict[str, np.ndarray]] = {}
     with running(base, rl):
         for scored in score([base, rl], rollouts):
-            columns = scored.reduce(partial(_compare, vocab_size=pair.vocab_size, top_k=top_k))
+            columns = scored.reduce(partial(_compare, pair.vocab_size, top_k, top_p))
             for row, pairs in scored.pairs_of.items():
                 by_row[row] = {name: values[pairs] for name, values in columns.items()}
                 _require_finite([base, rl], by_row[row], rollouts.rollout_id.iloc[row])
@@ -57,17 +66,22 @@ def _require_finite(models: list[Model], columns: dict[str, np.ndarray], rollout
 
 
 def _compare(
+    vocab_size: int,
+    top_k: int,
+    top_p: float,
     tokens: Int[Tensor, " pos"],
     base_logits: Float[Tensor, "pos base_padded"],
     rl_logits: Float[Tensor, "pos rl_padded"],
-    vocab_size: int,
-    top_k: int,
 ) -> Columns:
     """Every figure of the profile, at a few positions."""
     base, base_columns = _one_model(base_logits[:, :vocab_size], tokens, top_k)
     rl, rl_columns = _one_model(rl_logits[:, :vocab_size], tokens, top_k)
+    base_top, rl_top = base_columns["top_ids"], rl_columns["top_ids"]
     return {
         "js": divergence.js(base, rl),
+        "js_top_p": truncated_js(Side(base.probs, base_top), Side(rl.probs, rl_top), top_p),
+        "logp_base_of_rl_top": base.log_probs.gather(-1, rl_top[:, :1])[:, 0],
+        "rank_base_of_rl_top": _rank(base_logits[:, :vocab_size], base_top, rl_top[:, 0]),
         "kl_rl_base": divergence.kl(rl, base),
         "kl_base_rl": divergence.kl(base, rl),
         "padded_mass": torch.maximum(_padded_mass(base_logits, base), _padded_mass(rl_logits, rl)),
@@ -80,16 +94,22 @@ def _one_model(
     logits: Float[Tensor, "pos vocab"], tokens: Int[Tensor, " pos"], top_k: int
 ) -> tuple[divergence.Distribution, Columns]:
     distribution, top = divergence.distribution(logits), divergence.top_tokens(logits, top_k)
-    among_top, index = (top == tokens[:, None]).max(-1)
-    rank = index + 1  # Most tokens are among the top, and need no pass over the vocabulary.
-    rank[~among_top] = divergence.rank(logits[~among_top], tokens[~among_top])
     return distribution, {
         "entropy": divergence.entropy(distribution),
         "logp": distribution.log_probs.gather(-1, tokens[:, None])[:, 0],
-        "rank": rank,
+        "rank": _rank(logits, top, tokens),
         "top_ids": top,
         "top_logp": distribution.log_probs.gather(-1, top),
     }
+
+
+def _rank(
+    logits: Float[Tensor, "pos vocab"], top: Int[Tensor, "pos top"], tokens: Int[Tensor, " pos"]
+) -> Int[Tensor, " pos"]:
+    among_top, index = (top == tokens[:, None]).max(-1)
+    rank = index + 1  # Most tokens are among the top, and need no pass over the vocabulary.
+    rank[~among_top] = divergence.rank(logits[~among_top], tokens[~among_top])
+    return rank
 
 
 def _padded_mass(

@@ -88,7 +88,7 @@ def write_config(llama):
             ],
         }
         config = {key: value for key, value in (config | changes).items() if value is not None}
-        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
         return folder / "config.yaml"
 
     return write

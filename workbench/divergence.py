@@ -34,8 +34,14 @@ def kl(p: Distribution, q: Distribution) -> Float[Tensor, " pos"]:
 
 def js(p: Distribution, q: Distribution) -> Float[Tensor, " pos"]:
     """Jensen-Shannon divergence: exactly 0 for equal distributions, ln 2 for disjoint ones."""
-    both = p.probs + q.probs
-    halves = ((side / both).mul_(2).log_().mul_(side).nansum(-1) for side in (p.probs, q.probs))
+    return js_of_probs(p.probs, q.probs)
+
+
+def js_of_probs(
+    p: Float[Tensor, "pos vocab"], q: Float[Tensor, "pos vocab"]
+) -> Float[Tensor, " pos"]:
+    both = p + q
+    halves = ((side / both).mul_(2).log_().mul_(side).nansum(-1) for side in (p, q))
     return (torch.add(*halves) / 2).clamp_min(0)
 
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from math import inf, isfinite
+from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,6 +17,23 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Use one of: {', '.join(choices)}."
+
+
+def require_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 1:
+            raise InputError(f"`{name}` is {count!r}. Give a whole number, at least 1.")
+
+
+def as_numbers(name: str, given: Any, least: float = -inf, most: float = inf) -> list[float]:
+    """A number or a list of them as a list without repeats, each finite and within bounds."""
+    numbers = list(given) if isinstance(given, Iterable) else [given]
+    if not numbers or not all(
+        isinstance(n, Real) and isfinite(n) and least <= float(n) <= most for n in numbers
+    ):
+        bounds = f" from {least:g} to {most:g}" if isfinite(most) else ""
+        raise InputError(f"`{name}` is {given!r}. Give a list of one or more numbers{bounds}.")
+    return list(dict.fromkeys(map(float, numbers)))
 
 
 def first_line(error: BaseException) -> str:

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,7 @@ def generate(
                 prompt_ids=problem.prompt_ids,
                 policy=order.policy,
                 key=response_key(sampling.seed, problem.draw_key, index),
-                limit=min(sampling.max_new_tokens, pair.context_length - len(problem.prompt_ids)),
+                limit=task.room(pair, problem),
             )
             for problem, index in product(order.problems, range(sampling.samples))
         ]
@@ -86,23 +86,26 @@ def generate(
 def _as_table(
     order: Order, samples: int, responses: list[Response], stop_rule: StopRule
 ) -> pd.DataFrame:
-    requests, policy = product(order.problems, range(samples)), order.policy
-    rows = [
-        {
-            "rollout_id": f"{policy.name}/{problem.problem_id}/{index}",
-            "problem_id": problem.problem_id,
-            "sample_index": index,
-            "policy": policy.name,
-            "prompt_ids": problem.prompt_ids,
-            "token_ids": response.token_ids,
-            "text": stop_rule.text(response.token_ids),
-            "finish": response.finish,
-            "switch_positions": response.switch_positions,
-            "changed_tokens": response.changed_tokens,
-        }
-        for (problem, index), response in zip(requests, responses, strict=True)
-    ]
+    requests = zip(product(order.problems, range(samples)), responses, strict=True)
+    rows = [response_row(order.policy, *request, own, stop_rule) for request, own in requests]
     return make_table("responses", rows)
+
+
+def response_row(
+    policy: Policy, problem: EncodedProblem, index: int, response: Response, stop_rule: StopRule
+) -> dict[str, Any]:
+    return {
+        "rollout_id": f"{policy.name}/{problem.problem_id}/{index}",
+        "problem_id": problem.problem_id,
+        "sample_index": index,
+        "policy": policy.name,
+        "prompt_ids": problem.prompt_ids,
+        "token_ids": response.token_ids,
+        "text": stop_rule.text(response.token_ids),
+        "finish": response.finish,
+        "switch_positions": response.switch_positions,
+        "changed_tokens": response.changed_tokens,
+    }
 
 
 def grade_responses(pair: ModelPair, task: Task, responses: pd.DataFrame) -> pd.DataFrame:

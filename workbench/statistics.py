@@ -8,6 +8,8 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 RESAMPLES = 2000
+FEW_PROBLEMS = 30
+_Z = 1.959964
 
 
 class Estimate(NamedTuple):
@@ -21,6 +23,27 @@ class Estimate(NamedTuple):
         if np.isnan(self.low):
             return f"{self.value:.1%}"
         return f"{self.value:.1%} ({round(100 * self.low)} to {round(100 * self.high)})"
+
+    def points(self) -> str:
+        """A difference of shares."""
+        text = f"{100 * self.value:+.1f} points"
+        if np.isnan(self.low):
+            return text
+        return f"{text} ({round(100 * self.low)} to {round(100 * self.high)})"
+
+    def plain(self, digits: int = 2) -> str:
+        value, low, high = (f"{figure:.{digits}f}" for figure in self)
+        return value if np.isnan(self.low) else f"{value} ({low} to {high})"
+
+    def columns(self, name: str, prefix: str | None = None) -> dict[str, float]:
+        """As three columns of a table. The interval's are NAME_low and NAME_high by default."""
+        prefix = f"{name}_" if prefix is None else prefix
+        return {name: self.value, f"{prefix}low": self.low, f"{prefix}high": self.high}
+
+    @classmethod
+    def of(cls, row: Any, name: str, prefix: str | None = None) -> "Estimate":
+        """Back from those columns."""
+        return cls(*(row[column] for column in UNDEFINED.columns(name, prefix)))
 
 
 UNDEFINED = Estimate(np.nan, np.nan, np.nan)
@@ -49,6 +72,33 @@ def ratio(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
     return bootstrap(np.divide, numerators, denominators)
 
 
+def mean(values: ArrayLike, problems: ArrayLike) -> Estimate:
+    """The mean of values that may come several to a problem. NaN is left out."""
+    values, index = np.asarray(values, float), np.unique(problems, return_inverse=True)[1]
+    known = ~np.isnan(values)
+    return ratio(np.bincount(index, np.where(known, values, 0)), np.bincount(index, known))
+
+
+def wilson(right: int, count: int) -> Estimate:
+    """A share of independent trials, such as the continuations of one prefix."""
+    if not count:
+        return UNDEFINED
+    middle = (right + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * np.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
+    share = right / count
+    return Estimate(share, min(share, max(0, middle - half)), max(share, min(1, middle + half)))
+
+
+def share_difference(after: Estimate, before: Estimate) -> Estimate:
+    """One `wilson` share minus another, by Newcombe's method."""
+    change = after.value - before.value
+    return Estimate(
+        change,
+        change - np.hypot(after.value - after.low, before.high - before.value),
+        change + np.hypot(after.high - after.value, before.value - before.low),
+    )
+
+
 def _resampled_totals(
     table: Float[np.ndarray, "problem column"],
 ) -> Float[np.ndarray, "resample column"]:
@@ -58,4 +108,5 @@ def _resampled_totals(
         generator.integers(count, size=(min(at_once, RESAMPLES - done), count))
         for done in range(0, RESAMPLES, at_once)
     )
-    return np.concatenate([table[picked].sum(1) for picked in picks])
+    counts = ([np.bincount(row, minlength=count) for row in picked] for picked in picks)
+    return np.concatenate([np.array(times, dtype=np.float64) @ table for times in counts])

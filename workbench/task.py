@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
@@ -26,6 +26,8 @@ class Sampling(Value):
     """0 decodes greedily."""
     top_p: float = Field(1.0, gt=0, le=1)
     """Draw from the smallest set of likeliest tokens with at least this mass."""
+    top_k: int | None = Field(None, ge=1)
+    """Before that, keep only this many of the likeliest tokens."""
     max_new_tokens: int = Field(512, ge=1)
     seed: int = 0
     batch_size: int | None = Field(None, ge=1)
@@ -71,6 +73,15 @@ class Task:
                 "(`problems.answer_field` names their column), set `grading.reward`, or leave "
                 "it out: profiling and patching need none."
             )
+
+    def greedy(self) -> "Task":
+        """The same problems, each answered once with every token the likeliest."""
+        settings = {"samples": 1, "temperature": 0.0}
+        return replace(self, sampling=self.sampling.model_copy(update=settings))
+
+    def room(self, pair: "ModelPair", problem: EncodedProblem) -> int:
+        """The most tokens that a response to this problem may have."""
+        return min(self.sampling.max_new_tokens, pair.context_length - len(problem.prompt_ids))
 
     def encode(self, pair: "ModelPair") -> list[EncodedProblem]:
         """Tokenise each prompt, once. Raises if one leaves no room for a response."""

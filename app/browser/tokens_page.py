@@ -1,6 +1,5 @@
 """The page: pick a run and a response, and see what each model thought at each token."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,9 @@ import streamlit as st
 from ...workbench.errors import InputError
 from ...workbench.storage.run import RECORD, Run
 from ...workbench.values import digest
-from .. import figures
+from .. import token_figures
 from ..spelling import label
+from .findings import plain, show_findings
 from .token_text import MEASURES, token_text
 
 _MODELS = {"base": "Base", "rl": "RL"}
@@ -22,12 +22,12 @@ def show_page(root: Path) -> None:
     st.sidebar.title("Forkpoint")
     folders = _find_runs(root)
     if not folders:
-        st.info(f"There is no run in {_plain(str(root))}. Make one with `forkpoint demo`.")
+        st.info(f"There is no run in {plain(str(root))}. Make one with `forkpoint demo`.")
         return
     try:
         _show_run(Run.open(folders[st.sidebar.selectbox("Run", list(folders))]))
     except InputError as error:
-        st.error(_plain(str(error)))
+        st.error(plain(str(error)))
 
 
 def _find_runs(root: Path) -> dict[str, Path]:
@@ -41,15 +41,15 @@ def _find_runs(root: Path) -> dict[str, Path]:
 
 
 def _show_run(run: Run) -> None:
-    st.markdown(f"##### {_plain(run.headline or run.folder.name)}")
-    with st.expander("All findings"):
-        for warning in run.record["warnings"]:
-            st.warning(_plain(warning))
-        for step in run.steps:
-            lines = step["findings"] or [f"This step is {step['state']}."]
-            st.markdown(
-                "\n".join([f"**{_plain(step['id'])}**", *(f"- {_plain(line)}" for line in lines)])
-            )
+    st.markdown(f"##### {plain(run.headline or run.folder.name)}")
+    if st.sidebar.radio("View", ["Tokens", "Findings"], horizontal=True) == "Findings":
+        show_findings(run)
+    else:
+        _show_tokens(run)
+    _offer_downloads(run)
+
+
+def _show_tokens(run: Run) -> None:
     profiles = {
         tuple(s["tables"]["tokens"]): s["id"]
         for s in reversed(run.record["steps"])
@@ -60,7 +60,6 @@ def _show_run(run: Run) -> None:
         _show_response(run, st.sidebar.selectbox("Profile", ids) if len(ids) > 1 else ids[0])
     else:
         st.info("This run has no token profile. Add `- profile` to its steps, and run it again.")
-    _offer_downloads(run)
 
 
 def _show_response(run: Run, step: str) -> None:
@@ -83,7 +82,7 @@ def _show_response(run: Run, step: str) -> None:
     with st.container(border=True):
         st.text(problem.question)
         notes = [f"Written by {_MODELS[rollout.policy]}", _verdict(rollout.correct)]
-        notes += [] if pd.isna(problem.answer) else [f"the gold answer is {_plain(problem.answer)}"]
+        notes += [] if pd.isna(problem.answer) else [f"the gold answer is {plain(problem.answer)}"]
         notes += ["cut off at the length limit"] if rollout.finish == "length" else []
         st.caption(" · ".join(notes))
         position = token_text(
@@ -97,7 +96,7 @@ def _show_response(run: Run, step: str) -> None:
 
 def _show_token(row: pd.Series, vocabulary: list[bytes]) -> None:
     st.markdown(
-        f"**Position {row.position}: {_plain(label(vocabulary[row.token_id]))}** &emsp; "
+        f"**Position {row.position}: {plain(label(vocabulary[row.token_id]))}** &emsp; "
         f"JS {row.js:.3f} · KL(RL ‖ base) {row.kl_rl_base:.3f} · "
         f"KL(base ‖ RL) {row.kl_base_rl:.3f} nats"
     )
@@ -107,7 +106,7 @@ def _show_token(row: pd.Series, vocabulary: list[bytes]) -> None:
             f"at rank {row[f'rank_{role}']:,}. "
             f"Entropy {row[f'entropy_{role}']:.2f} nats."
         )
-        chart = figures.top_tokens(row, role, vocabulary)
+        chart = token_figures.top_tokens(row, role, vocabulary)
         column.plotly_chart(chart, key=f"top_{role}", config={"displayModeBar": False})
 
 
@@ -117,10 +116,10 @@ def _offer_downloads(run: Run) -> None:
     if not files:
         st.sidebar.caption("None yet. `forkpoint export RUN --out FILE` makes one.")
     for step, path in files:
-        st.sidebar.caption(_plain(step["findings"][0]))
+        st.sidebar.caption(plain(step["findings"][0]))
         if path.exists():
             st.sidebar.download_button(
-                f"Download {_plain(path.name)}",
+                f"Download {plain(path.name)}",
                 path.read_bytes(),
                 path.name,
                 "application/json",
@@ -133,8 +132,3 @@ def _offer_downloads(run: Run) -> None:
 
 def _verdict(correct: bool | None) -> str:
     return "ungraded" if pd.isna(correct) else "right" if correct else "wrong"
-
-
-def _plain(text: str) -> str:
-    """Text that Markdown will show as it is. Model text is full of `$` and `*`."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)

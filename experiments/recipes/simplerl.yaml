@@ -1,5 +1,5 @@
-# Qwen2.5-1.5B against its SimpleRL-Zoo version, on GSM8K, with that project's prompt and sampling.
-# It needs a GPU, and has not been run at this size.
+# Qwen2.5-1.5B against its SimpleRL-Zoo version, on GSM8K. For 0.5B, change both sizes.
+# It needs a GPU. It is tested on a tiny model of this architecture, and has not been run at size.
 #   forkpoint run experiment.yaml --out runs/simplerl
 
 pair:
@@ -10,12 +10,17 @@ problems: {dataset: openai/gsm8k, name: main, split: test, limit: 200}
 
 prompt: abel
 
-sampling: {samples: 8, temperature: 1.0, top_p: 0.95, max_new_tokens: 1024, seed: 0}
+sampling: {samples: 8, temperature: 1.0, top_p: 0.95, max_new_tokens: 16000, seed: 0}
 
 steps:
-  - profile: {policy: rl}
-  - cross_sample: {id: forward, direction: forward, gate: {js: 0.1}, budgets: [1, 2, 4, 8, null]}
+  - profile
+  - reranking
+  - gain_sources
+  - cross_sample: {id: forward, gate: {js: 0.1}, budgets: [1, 4, 16, 64, null]}
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}}
+  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: both}
+  - forks: {decisions: 32}
+  - minimal_fix: {max_problems: 32}
   - patch: {decisions: 32}
   - path_patch: {decisions: 32}
   - export:

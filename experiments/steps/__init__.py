@@ -3,13 +3,27 @@
 These modules import no torch until they run, so a mistake in a config is reported at once.
 """
 
+from .blend import Extrapolate, Transfer
 from .cross_sample import CrossSample
 from .export import Export
+from .forks import Forks
+from .gain_sources import GainSourcesStep
+from .minimal_fix import MinimalFix
 from .patch import Patch, PathPatch
+from .pivotal_tokens import PivotalTokens
+from .prefix_transfer import PrefixTransfer
 from .profile import Profile
+from .reranking import Reranking
 from .sample import Sample
 from .step import Step
+from .step_potential import StepPotential
 
 CATALOG: dict[str, type[Step]] = {
-    step.name: step for step in (Sample, Profile, CrossSample, Patch, PathPatch, Export)
+    step.name: step
+    for step in (
+        *(Sample, Profile, Reranking, GainSourcesStep),
+        *(CrossSample, Extrapolate, Transfer, PrefixTransfer),
+        *(Forks, PivotalTokens, StepPotential, MinimalFix),
+        *(Patch, PathPatch, Export),
+    )
 }

@@ -1,126 +1,157 @@
 """`cross_sample`: whether the gated tokens carry the gain."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import pandas as pd
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
+from ...interventions.recovery_curve import TARGET, CrossSampling, with_moved
 from ...workbench import scores
-from ...workbench.gate import Gate
+from ...workbench.gate import MEASURE_NAMES, Gate
 from ...workbench.statistics import Estimate
-from .sample import LABELS, failure_note, outcome_figures, outcome_sentence
-from .step import Outcome, Step, counted
+from .sample import LABELS, failure_note, gain_sentence, no_gain, outcome_figures, outcome_sentence
+from .step import GradedStep, Outcome, counted
 
 if TYPE_CHECKING:
     from ..context import Context
 
-_FEW_PROBLEMS = 30
+Row = dict[Any, Any]
 
 
-class CrossSample(Step):
+class CrossSample(GradedStep):
     name: ClassVar[str] = "cross_sample"
 
     direction: Literal["forward", "reverse"] = "forward"
     """Forward, the base writes and takes RL's token where the gate fires. Reverse swaps them."""
-    gate: Gate = Gate(js=0.1)
+    gate: Gate | None = None
+    """{js: 0.1} by default."""
+    gates: tuple[Gate, ...] = ()
+    """In place of `gate`: a list of them, or thresholds by kind, as in {js: [0.05, 0.1]}."""
     budgets: tuple[NonNegativeInt | None, ...] = Field((None,), min_length=1)
     """Caps on the switches in one response, each sampled in turn. null is no cap."""
-    control: bool = True
-    """Also switch the same share of tokens at random."""
+    control: Literal[True, False, "positions", "tokens", "both"] = True
+    """Also switch as many random positions (as true does), or take random tokens at the gate's."""
+    greedy: bool = False
+    """Decode greedily, once for each problem."""
 
-    def check(self, context: "Context") -> None:
-        context.pair.require("rl")
-        context.task.require_answers(f"The step '{self.id}'")
+    @field_validator("gates", mode="before")
+    @classmethod
+    def _by_kind(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return [
+            {kind: level}
+            for kind, levels in given.items()
+            for level in (levels if isinstance(levels, list) else [levels])
+        ]
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        if self.gate and self.gates:
+            raise ValueError("give `gate` or `gates`, not both")
+        return self
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.greedy
 
     def run(self, context: "Context") -> Outcome:
         from ...interventions.cross_sampling import sweep
 
-        curve, rollouts = sweep(
-            context.rollouts,
-            context.pair,
-            context.task,
-            self.gate,
-            self.direction,
-            self.budgets,
-            self.control,
+        gates = self.gates or [self.gate or Gate(js=0.1)]
+        result = sweep(context.sampler(), gates, self.direction, self.budgets, self.control)
+        context.save("cross_sampling", result.curve)
+        plain = {role: result.rollouts[result.rollouts.policy == role] for role in LABELS}
+        gain, rows = (
+            scores.gain(plain["base"], plain["rl"]),
+            with_moved(result.curve).to_dict("records"),
         )
-        context.save("cross_sampling", curve)
-        plain = {role: rollouts[rollouts.policy == role] for role in LABELS}
-        gain = scores.gain(plain["base"], plain["rl"])
-        rows = curve.to_dict("records")
-        controls = {row["budget"]: row for row in rows if row["control"]}
-        arms = [(row, controls.get(row["budget"])) for row in rows if not row["control"]]
+        arms = [
+            (row, [other for other in rows if other["control"] and _arm(other) == _arm(row)])
+            for row in rows
+            if not row["control"]
+        ]
         findings = [outcome_sentence(LABELS[role], own) for role, own in plain.items()]
-        findings.append(_gain_sentence(gain, rows[0]["problems"]))
-        for gated, control in arms:
-            findings.append(self._arm_sentence(gated, rollouts))
-            if control and gated["switched_share"]:
-                findings.append(self._arm_sentence(control, rollouts))
-        summary = {role: outcome_figures(own) for role, own in plain.items()}
-        widest = max(arms, key=lambda arm: arm[0]["switched_share"])
-        return Outcome(
-            summary | {"gain": gain, "curve": rows}, findings, self._headline(gain, *widest)
-        )
+        findings.append(gain_sentence(gain, rows[0]["problems"]))
+        for gated, controls in arms:
+            findings.append(self._arm_sentence(gated, controls, result.rollouts))
+        smallest = result.smallest_share().to_dict("records")
+        if len(arms) > 1 and gain.low > 0:
+            findings.append(self._smallest_sentence(result))
+        summary = {role: outcome_figures(own) for role, own in plain.items()} | {
+            "gain": gain,
+            "curve": result.curve.to_dict("records"),
+            "smallest_share": {row["gate"]: row["switched_share"] for row in smallest},
+        }
+        cheapest = [arm for arm in arms if smallest and arm[0]["policy"] == smallest[0]["policy"]]
+        best = max(cheapest or arms, key=lambda arm: (arm[0]["moved"], arm[0]["switched_share"]))
+        return Outcome(summary, findings, self._headline(gain, *best), charts=result.charts())
 
-    def _arm_sentence(self, row: dict[Any, Any], rollouts: pd.DataFrame) -> str:
-        who = (
-            "Base, taking RL's token"
-            if self.direction == "forward"
-            else "RL, taking the base's token"
-        )
-        where = "at random" if row["control"] else self.gate.describe()
-        if row["budget"] is not None:
-            times = counted(row["budget"], "time")
-            where += (
-                f", to match the budget of {row['budget']}"
-                if row["control"]
-                else f", at most {times}"
+    @property
+    def _verb(self) -> str:
+        return "recovers" if self.direction == "forward" else "takes away"
+
+    def _arm_sentence(self, row: Row, controls: list[Row], rollouts: pd.DataFrame) -> str:
+        who = {"forward": "Base, taking RL's", "reverse": "RL, taking the base's"}[self.direction]
+        text = f"{who} token {_where(row)}: {self._figures(row)}."
+        for control in controls if row["switched_share"] else ():
+            what = {"positions": "As many at random", "tokens": "A random top-20 token there"}
+            text += f" {what[control['control_kind']]}: {self._figures(control)}."
+        if row["switched_share"] and not pd.isna(row["over_control"]):
+            lead = Estimate.of(row, "over_control").points()
+            text += (
+                f" The gate's lead over {'that' if len(controls) == 1 else 'the first'}: {lead}."
             )
-        text = (
-            f"{who} {where}: {row['switched_share']:.1%} of tokens switched "
-            f"({row['changed_share']:.1%} to another token)"
-        )
+        policies = [own["policy"] for own in (row, *controls)]
+        return text + failure_note(rollouts[rollouts.policy.isin(policies)])
+
+    def _figures(self, row: Row) -> str:
+        text = f"{row['switched_share']:.1%} of tokens switched"
+        text += f" ({row['changed_share']:.1%} to another token)"
         if row["n"]:
-            text += f", {Estimate(row['accuracy'], row['low'], row['high']).percent()} right"
-        if not pd.isna(row["recovery"]):
-            text += f"; that {self._effect(row)}"
-        return f"{text}.{failure_note(rollouts[rollouts.policy == row['policy']])}"
+            text += f", {Estimate.of(row, 'accuracy', '').percent()} right"
+        return text if pd.isna(row["recovery"]) else f"{text}; that {self._effect(row)}"
 
-    def _effect(self, row: dict[Any, Any], brief: bool = False) -> str:
-        verb, share = "recovers", [row["recovery"], row["recovery_low"], row["recovery_high"]]
-        if self.direction == "reverse":
-            verb, share = "takes away", [1 - share[0], 1 - share[2], 1 - share[1]]
-        value, low, high = (round(100 * figure) for figure in share)
-        return f"{verb} {value}%" + ("" if brief else f" of the gain ({low} to {high})")
+    def _effect(self, row: Row, brief: bool = False) -> str:
+        value, low, high = (round(100 * figure) for figure in Estimate.of(row, "moved"))
+        return f"{self._verb} {value}%" + ("" if brief else f" of the gain ({low} to {high})")
 
-    def _headline(
-        self, gain: Estimate, gated: dict[Any, Any], control: dict[Any, Any] | None
-    ) -> str:
+    def _smallest_sentence(self, result: CrossSampling) -> str:
+        smallest = result.smallest_share().to_dict("records")
+        if not smallest:
+            return f"No gate that was tried {self._verb} {TARGET:.0%} of the gain. Try wider ones."
+        listed = "; ".join(f"{row['switched_share']:.1%} {_where(row)}" for row in smallest)
+        text = f"The smallest share tried that {self._verb} {TARGET:.0%} of the gain: {listed}."
+        short = [
+            k for k in result.curve.gate.unique() if k not in {row["gate"] for row in smallest}
+        ]
+        return text + f" Not reached by: {', '.join(MEASURE_NAMES[k] for k in short)}." * bool(
+            short
+        )
+
+    def _headline(self, gain: Estimate, gated: Row, controls: list[Row]) -> str:
         if pd.isna(gated["recovery"]):
             size = " at this sample size" if gain.value > 0 else ""
-            return f"there is no gain to recover{size}: {_no_gain(gain)}"
+            return f"there is no gain to recover{size}: {no_gain(gain)}"
         back = "" if self.direction == "forward" else " back to the base's"
         text = f"switching {gated['switched_share']:.1%} of all tokens{back} {self._effect(gated)}"
-        if control and not pd.isna(control["recovery"]):
-            text += f"; the same number at random {self._effect(control, brief=True)}"
+        for control in controls:
+            if control["control_kind"] == "positions" and not pd.isna(control["recovery"]):
+                text += f"; the same number at random {self._effect(control, brief=True)}"
         return text
 
 
-def _no_gain(gain: Estimate) -> str:
-    if pd.isna(gain.value):
-        return "a model has no graded response"
-    return (
-        "RL scores below the base" if gain.high < 0 else "RL is not measurably better than the base"
-    )
+def _arm(row: Row) -> list[str]:
+    return [str(row[key]) for key in ("gate", "threshold", "percentile", "up_to", "budget")]
 
 
-def _gain_sentence(gain: Estimate, problems: int) -> str:
-    if pd.isna(gain.value):
-        return f"There is no gain to recover: {_no_gain(gain)}."
-    text = f"RL's gain is {100 * gain.value:.1f} points"
-    if not pd.isna(gain.low):
-        text += f" ({round(100 * gain.low)} to {round(100 * gain.high)})"
-    text += "." if gain.low > 0 else f": {_no_gain(gain)}, so there is no gain to recover."
-    if problems < _FEW_PROBLEMS:
-        text += f" With only {counted(problems, 'problem')}, intervals are rough."
-    return text
+def _where(row: Row) -> str:
+    if row["gate"] == "disagree":
+        is_oracle = row["greedy"] and pd.isna(row["budget"])
+        text = Gate(disagree=True).describe() + " (the oracle)" * is_oracle
+    else:
+        up_to: Any = None if pd.isna(row["up_to"]) else row["up_to"]
+        text = Gate.model_construct(**{row["gate"]: row["threshold"]}, up_to=up_to).describe()
+    if not pd.isna(row["percentile"]):
+        text += f" (p{row['percentile']:g})"
+    return text if pd.isna(row["budget"]) else f"{text}, at most {counted(row['budget'], 'time')}"

@@ -1,21 +1,21 @@
-"""`export`: the entropy-gated contrastive dataset."""
+"""`export`: the gated contrastive dataset."""
 
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from ...interventions.formats import Format, export
 from ...workbench import progress
 from ...workbench.gate import Gate
 from .sample import failure_note
-from .step import Outcome, Step, counted
+from .step import GradedStep, Outcome, counted
 
 if TYPE_CHECKING:
     from ..context import Context
 
 
-class Export(Step):
+class Export(GradedStep):
     name: ClassVar[str] = "export"
 
     format: Format = "reasonmaxxer"
@@ -25,26 +25,20 @@ class Export(Step):
     keep_shortest: float = Field(0.8, gt=0, le=1)
     """The share of their rollouts to keep."""
 
-    @field_validator("gate")
-    @classmethod
-    def _on_entropy(cls, gate: Gate) -> Gate:
-        if gate.kind != "entropy":
-            raise ValueError("an export is gated on base entropy. Write it as {entropy: 1.4}.")
-        return gate
-
-    def check(self, context: "Context") -> None:
-        context.task.require_answers(f"The step '{self.id}'")
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return ("base",) if self.gate.kind in ("entropy", "surprisal", "random") else ("base", "rl")
 
     def run(self, context: "Context") -> Outcome:
-        from ...interventions.correction_data import select, with_entropies
+        from ...interventions.correction_data import select, with_measures
 
         rollouts = context.plain_rollouts("base")
         selected = select(rollouts, self.max_problems, self.keep_shortest)
         inputs = selected[["rollout_id", "prompt_ids", "token_ids", "correct", "advantage"]]
-        key = [context.pair.fingerprint("base"), inputs.to_dict("list")]
+        key = [context.pair.fingerprint(*context.pair.checkpoints), inputs.to_dict("list")]
         with progress.task(f"Scoring {counted(len(selected), 'rollout')} to export"):
             table = context.cached(
-                "corrections", key, partial(with_entropies, context.pair, selected)
+                "corrections", key, partial(with_measures, context.pair, selected)
             )
         file = f"exports/{self.id}.{self.format}.json"
         counts = export(table, context.folder / file, self.gate, format=self.format)
@@ -68,4 +62,4 @@ def describe(counts: dict[str, int], gate: Gate) -> str:
     )
     if idle := counts["rollouts_without_advantage"]:
         text += f" Trimming left {idle:,} with no opposite outcome, and so with advantage 0."
-    return text if counts["decisions"] else f"{text} Lower the gate to keep some."
+    return text if counts["decisions"] else f"{text} Widen the gate to keep some."

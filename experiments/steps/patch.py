@@ -7,12 +7,11 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from ...interventions.contrasts import read_contrasts
-from ...probes.decisions import rank_decisions, top_decisions
 from ...workbench import progress
 from ...workbench.models.spec import Role
 from ...workbench.site import Component, Site
 from ...workbench.values import ConfigPath
-from .step import Outcome, Step, counted
+from .step import NO_DECISION, Outcome, Step, counted
 
 if TYPE_CHECKING:
     from ...interventions.patching import Cases, Sweep
@@ -63,10 +62,13 @@ class Patch(Step):
             sites_for(context.pair, self.name, self.components)
 
     def run(self, context: "Context") -> Outcome:
-        cases = read_contrasts(self.contrasts) if self.contrasts else self._decisions(context)
+        cases = (
+            read_contrasts(self.contrasts)
+            if self.contrasts
+            else context.decisions(self.policy, self.decisions or _DECISIONS)
+        )
         if not len(cases):
-            finding = "The two models' top tokens never differ, so there is no decision to patch."
-            return Outcome({"cases": 0, "sites": 0, "top": []}, [finding])
+            return Outcome({"cases": 0, "sites": 0, "top": []}, [f"{NO_DECISION} to patch."])
         sweep = self._plan(context, cases)
         shared = [context.pair.fingerprint("base", sweep.donor), self.name, self.components]
         parts = []
@@ -101,13 +103,6 @@ class Patch(Step):
         from ...interventions.patching import Sweep
 
         return Sweep.plan(context.pair, self.name, cases, self.components, self.bos)
-
-    def _decisions(self, context: "Context") -> pd.DataFrame:
-        rollouts, count = context.plain_rollouts(self.policy), self.decisions or _DECISIONS
-        best = [top_decisions(rollouts, tokens, count) for tokens in context.tokens(rollouts)]
-        decisions = rank_decisions(rollouts, pd.concat(best), count)
-        context.save("decisions", decisions)
-        return decisions
 
     def _opening(self, context: "Context", cases: "Cases", summary: dict[str, Any]) -> str:
         route = "" if self.name == "patch" else ", along the path to the logits"

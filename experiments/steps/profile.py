@@ -1,21 +1,29 @@
 """`profile`: where the two models differ, on one model's responses."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 from pydantic import Field
 
-from ...probes.decisions import top_token
+from ...probes.profile_breakdown import NEAR_ZERO_JS, Breakdown, breakdown
 from ...workbench.models.spec import Role
-from ...workbench.statistics import ratio
+from ...workbench.statistics import Estimate, mean
 from .sample import LABELS, outcome_figures, outcome_sentence
 from .step import Outcome, Step, counted
 
 if TYPE_CHECKING:
     from ..context import Context
 
-_CHANGED_JS = 0.1
-_NEAR_ZERO_JS = 0.01
+_SHOWN = 4
+_OVERALL = {
+    "changed_share": "changed",
+    "near_zero_share": "near_zero",
+    "near_zero_share_top_p": "near_zero_top_p",
+    "top_token_differs_share": "top_differs",
+    "mean_js": "js",
+    "mean_js_top_p": "js_top_p",
+    "mean_log_ratio": "log_ratio",
+}
 
 
 class Profile(Step):
@@ -25,69 +33,123 @@ class Profile(Step):
     """Whose responses both models read."""
     top_k: int = Field(10, ge=1, le=1000)
     """How many of each model's top tokens to keep at each position."""
+    top_p: float = Field(0.7, ge=0.001, le=1)
+    """For `js_top_p`: JS after both distributions are cut to this mass."""
+    cutoff: float = Field(0.1, ge=0, le=1)
+    """A position is changed if its JS is above this."""
+    truncated: bool = False
+    """Judge that by `js_top_p`."""
 
     def check(self, context: "Context") -> None:
         context.pair.require("rl")
 
     def run(self, context: "Context") -> Outcome:
         rollouts = context.plain_rollouts(self.policy)
-        totals = pd.concat(map(_totals, context.tokens(rollouts, self.top_k)))
-        totals = totals.groupby(rollouts.set_index("rollout_id").problem_id).sum()
+        tokens = context.tokens(rollouts, self.top_k, self.top_p)
+        found = breakdown(
+            context.pair, rollouts, tokens, cutoff=self.cutoff, truncated=self.truncated
+        )
+        context.save_all(found)
         noise = context.noise_floor(rollouts).iloc[0]
-        unchanged = totals.positions - totals.changed
         summary = {
             "policy": self.policy,
             **outcome_figures(rollouts),
-            "changed_share": ratio(totals.changed, totals.positions),
-            "near_zero_share": ratio(totals.near_zero, totals.positions),
-            "top_token_differs_share": ratio(totals.top_differs, totals.positions),
-            "mean_js": ratio(totals.js, totals.positions),
-            "entropy_base_changed": ratio(totals.entropy_changed, totals.changed),
-            "entropy_base_unchanged": ratio(totals.entropy - totals.entropy_changed, unchanged),
-            "mean_padded_mass": totals.padded_mass.sum() / totals.positions.sum(),
+            **{name: found.figure("overall", measure) for name, measure in _OVERALL.items()},
+            "entropy_base_changed": found.figure("change", "entropy_base", "changed"),
+            "entropy_base_unchanged": found.figure("change", "entropy_base", "unchanged"),
+            "entropy_auroc": Estimate.of(found.entropy_detector.iloc[0], "auroc"),
+            "mean_padded_mass": found.figure("overall", "padded_mass").value,
             "noise_floor": noise.to_dict(),
         }
-        findings = [
-            outcome_sentence(LABELS[self.policy], rollouts),
-            f"Of their {counted(summary['tokens'], 'token')}, JS is above {_CHANGED_JS} at "
-            f"{summary['changed_share'].percent()} and below {_NEAR_ZERO_JS} at "
-            f"{summary['near_zero_share'].percent()}; its mean is {summary['mean_js'].value:.3f} "
-            f"nats. The top token differs at {summary['top_token_differs_share'].percent()}.",
-        ]
-        if totals.changed.any() and unchanged.any():
-            findings.append(
-                f"Base entropy averages {summary['entropy_base_changed'].value:.2f} nats where JS "
-                f"is above {_CHANGED_JS}, and "
-                f"{summary['entropy_base_unchanged'].value:.2f} elsewhere."
-            )
-        if not totals.js.any():
+        findings = [outcome_sentence(LABELS[self.policy], rollouts), *self._spread(found, summary)]
+        if 0 < summary["changed_share"].value < 1:
+            findings += [_entropy(found, summary), _choices(found), *_substitutions(found)]
+        findings.append(_confidence(found))
+        if not summary["mean_js"].value:
             findings.append("The two models gave identical distributions at every position.")
         if summary["mean_padded_mass"] > 1e-4:
             findings.append(
                 f"{summary['mean_padded_mass']:.2%} of the probability lay on padding ids, "
                 "and was dropped."
             )
-        findings.append(
-            f"Noise floor in {context.pair.precision}: the base against itself has JS up to "
-            f"{noise.js_p99:.1g} (99th percentile), and another top token at "
-            f"{noise.flip_share:.1%} of {noise.positions:.0f} positions."
-        )
-        return Outcome(
-            summary, findings, f"RL changed {summary['changed_share'].value:.1%} of tokens"
-        )
+        findings.append(noise_sentence(context, noise))
+        headline = f"RL changed {summary['changed_share'].value:.1%} of tokens"
+        return Outcome(summary, findings, headline, charts=found.charts(noise.js_p99))
+
+    def _spread(self, found: Breakdown, summary: dict[str, Any]) -> list[str]:
+        levels = found.js_percentiles.set_index(["measure", "percentile"]).value
+
+        def shape(measure: str, suffix: str) -> str:
+            return (
+                f"below {NEAR_ZERO_JS} at {summary['near_zero_share' + suffix].percent()}, with "
+                f"mean {summary['mean_js' + suffix].value:.3f}, median {levels[measure, 50]:.2g} "
+                f"and 99th percentile {levels[measure, 99]:.2g} nats"
+            )
+
+        by_position = found.rows("position", "js").dropna(subset="value")
+        peak = by_position.iloc[by_position.value.argmax()]
+        return [
+            f"Of their {counted(summary['tokens'], 'token')}, {summary['changed_share'].percent()} "
+            f"are changed: JS{' after top-p' * self.truncated} is above {self.cutoff:g}. The top "
+            f"token differs at {summary['top_token_differs_share'].percent()}.",
+            f"JS is {shape('js', '')}. "
+            f"After top-p {self.top_p:g}, it is {shape('js_top_p', '_top_p')}. "
+            f"It peaks at {peak['bin']} of the way through a response, at {peak.value:.3f}.",
+        ]
 
 
-def _totals(tokens: pd.DataFrame) -> pd.DataFrame:
-    """Sums by rollout, so that only one shard of tokens is in memory at a time."""
-    changed = tokens.js > _CHANGED_JS
-    columns = {
-        "positions": 1,
-        "changed": changed,
-        "near_zero": tokens.js < _NEAR_ZERO_JS,
-        "top_differs": top_token(tokens, "base") != top_token(tokens, "rl"),
-        "js": tokens.js,
-        "entropy": tokens.entropy_base,
-        "entropy_changed": tokens.entropy_base * changed,
-        "padded_mass": tokens.padded_mass,
-    }
-    return pd.DataFrame(columns).astype(float).groupby(tokens.rollout_id).sum()
+def noise_sentence(context: "Context", noise: pd.Series) -> str:
+    return (
+        f"Noise floor in {context.pair.precision}: the base against itself has JS up to "
+        f"{noise.js_p99:.1g} (99th percentile), and another top token at "
+        f"{noise.flip_share:.1%} of {noise.positions:.0f} positions."
+    )
+
+
+def _entropy(found: Breakdown, summary: dict[str, Any]) -> str:
+    top = found.entropy_detector.set_index("percentile").loc[80]
+    text = (
+        f"Base entropy averages {summary['entropy_base_changed'].value:.2f} nats at changed "
+        f"positions and {summary['entropy_base_unchanged'].value:.2f} elsewhere, and tells them "
+        f"apart with AUROC {summary['entropy_auroc'].plain()}."
+    )
+    if not top.flagged_share:
+        return text
+    return (
+        f"{text} Its top {top.flagged_share:.0%} (above {top.threshold:.2f}) finds them with "
+        f"precision {top.precision:.0%} and recall {top.recall:.0%}."
+    )
+
+
+def _choices(found: Breakdown) -> str:
+    overlap = found.rows("top_k_overlap", "share").head(5).iloc[-1]
+    return (
+        f"At changed positions, RL's top token is among the base's top 3 in "
+        f"{found.figure('base_rank', 'top_3').percent()}, and had under 1% probability in "
+        f"{found.figure('promotion', 'share', '< 0.01').percent()}. The two models share "
+        f"{overlap.value:.0%} of their top {overlap['bin']}."
+    )
+
+
+def _substitutions(found: Breakdown) -> list[str]:
+    tokens = found.token_changes[found.token_changes.changed > 0].head(_SHOWN).itertuples()
+    listed = ", ".join(f"{row.text!r} ({row.changed:,})" for row in tokens)
+    text = f"Written most at changed positions: {listed}."
+    pairs = found.substitutions.head(_SHOWN).itertuples()
+    listed = ", ".join(f"{row.text_base!r} → {row.text_rl!r} ({row.positions:,})" for row in pairs)
+    return [f"{text} Commonest substitutions: {listed}." if listed else text]
+
+
+def _confidence(found: Breakdown) -> str:
+    shifts = found.confidence_shifts
+    base, rl = (found.figure("overall", f"surprisal_{role}").value for role in LABELS)
+    text = (
+        f"The written tokens' log-ratio averages {found.figure('overall', 'log_ratio').plain()} "
+        f"nats, and their relative surprisal {base:.2f} under the base and {rl:.2f} under RL."
+    )
+    if len(wrong := shifts[~shifts.correct.fillna(True)]):
+        text += (
+            f" RL made {mean(wrong.log_ratio > 0, wrong.problem_id).percent()} of the "
+            f"{counted(len(wrong), 'wrong response')} likelier."
+        )
+    return text

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ...workbench import scores
 from ...workbench.models.spec import Role
+from ...workbench.statistics import FEW_PROBLEMS, Estimate
 from .step import Outcome, Step, counted
 
 if TYPE_CHECKING:
@@ -65,3 +66,23 @@ def failure_note(rollouts: pd.DataFrame) -> str:
         f" The grader failed on {len(errors):,}, counted as neither right nor wrong "
         f"({errors.iloc[0]})."
     )
+
+
+def few_problems(count: int) -> str:
+    note = f" With only {counted(count, 'problem')}, intervals are too rough to support a claim."
+    return note if count < FEW_PROBLEMS else ""
+
+
+def no_gain(gain: Estimate) -> str:
+    if pd.isna(gain.value):
+        return "a model has no graded response"
+    return (
+        "RL scores below the base" if gain.high < 0 else "RL is not measurably better than the base"
+    )
+
+
+def gain_sentence(gain: Estimate, problems: int) -> str:
+    if pd.isna(gain.value):
+        return f"There is no gain to recover: {no_gain(gain)}."
+    verdict = "" if gain.low > 0 else f": {no_gain(gain)}, so there is no gain to recover"
+    return f"RL's gain is {gain.points().removeprefix('+')}{verdict}.{few_problems(problems)}"

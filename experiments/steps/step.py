@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
+from ...workbench.charts import Chart
 from ...workbench.models.spec import PairSpec
 from ...workbench.problems.reader import ProblemSource
 from ...workbench.task import Sampling
@@ -13,6 +14,8 @@ from ...workbench.values import Value
 
 if TYPE_CHECKING:
     from ..context import Context
+
+NO_DECISION = "The two models' top tokens never differ, so there is no decision"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Outcome:
     """This step's clause of the run's one-sentence answer."""
     files: list[str] = field(default_factory=list)
     """What it wrote besides tables, relative to the run."""
+    charts: list[Chart] = field(default_factory=list)
 
 
 class Step(Value):
@@ -41,11 +45,33 @@ class Step(Value):
     def needs_problems(self) -> bool:
         return True
 
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it decodes greedily, whatever `sampling` says."""
+        return False
+
+    @property
+    def further_model(self) -> str | None:
+        """Which of the config's `models` it needs."""
+        return None
+
     def check(self, context: "Context") -> None:
         """Raise now for whatever would stop this step later. No model may be loaded."""
 
     @abstractmethod
     def run(self, context: "Context") -> Outcome: ...
+
+
+class GradedStep(Step):
+    """A step that needs verdicts on responses, and by default both models."""
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return ("base", "rl")
+
+    def check(self, context: "Context") -> None:
+        context.pair.require(*self.roles)
+        context.task.require_answers(f"The step '{self.id}'")
 
 
 def counted(count: int, noun: str) -> str:

@@ -42,6 +42,13 @@ def test_the_page_opens_on_the_chosen_responses_most_divergent_token(finished):
     )
 
 
+def test_the_findings_view_draws_each_steps_figures(finished):
+    page = open_page(finished.folder)
+    page.sidebar.radio[0].set_value("Findings").run()
+    assert not page.exception
+    assert len(page.get("plotly_chart")) == len(fp.figures(finished)) > 10
+
+
 def test_the_page_explains_what_is_missing(write_config, tmp_path):
     assert "forkpoint demo" in open_page(tmp_path).info[0].value
     fp.run(write_config(tmp_path, steps=["sample"]), tmp_path / "run")

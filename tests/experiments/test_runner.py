@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -104,7 +105,7 @@ def test_a_changed_config_recomputes_only_what_changed(copied):
         "cross_sampling",
     }
     (copied / "reward.py").write_text("def even(text, answer):\n    return len(text) % 3 == 0\n")
-    assert new_tables({}) == {"rollouts", "cross_sampling", "corrections"}
+    assert new_tables({}) == {"rollouts", "confidence_shifts", "cross_sampling", "corrections"}
 
 
 def test_changed_weights_under_the_same_path_are_noticed(llama, write_config, tmp_path):
@@ -257,9 +258,9 @@ def test_the_public_pairs_recipe_runs_on_a_tiny_model_of_its_architecture(
 
 
 @pytest.mark.real
-def test_the_demo_pair_matches_an_independent_implementation(tmp_path):
+def test_the_one_step_pair_matches_an_independent_implementation(tmp_path):
     """Its figures are from plain PyTorch with other draws: 64 problems × 2 samples."""
-    run = fp.run(recipe_path("demo"), tmp_path, {"problems.limit": 64, "sampling.samples": 2})
+    run = fp.run(Path(__file__).parents[2] / "benchmarks/pair/experiment.yaml", tmp_path)
     profile, cross = (step["summary"] for step in run.steps[:2])
     gated, control = cross["curve"]
     for ours, (low, high) in [

@@ -33,6 +33,16 @@ def test_each_draw_lands_where_a_full_sort_in_float64_puts_it(top_p, scale, tied
         assert probs[:token].sum() - 1e-5 <= draw <= probs[: token + 1].sum() + 1e-5
 
 
+@pytest.mark.parametrize("top_p", [0.8, 1.0])
+def test_top_k_comes_before_top_p(top_p):
+    torch.manual_seed(0)
+    logits, draws = torch.randn(1, 900), (torch.arange(4000) + 0.5) / 4000
+    picked = pick(logits.clone(), torch.zeros(4000, dtype=torch.long), draws, 0.7, top_p, 20)
+    cut = logits[0].where(logits[0] >= logits.topk(20).values.min(), -torch.inf)
+    shares = np.bincount(picked, minlength=900) / 4000
+    assert shares == pytest.approx(exact_probabilities(cut, 0.7, top_p), abs=1e-3)
+
+
 @pytest.mark.parametrize("top_p", [0.999, 1.0])
 def test_the_extreme_draws_never_pick_an_impossible_token(top_p):
     logits = torch.full((1, 700), -torch.inf)

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from forkpoint.workbench import scores
-from forkpoint.workbench.statistics import ratio
+from forkpoint.workbench.statistics import ratio, share_difference, wilson
 
 
 def rollouts(verdicts):
@@ -42,3 +42,15 @@ def test_recovery_runs_from_the_base_to_rl():
 def test_an_ungraded_response_is_not_a_wrong_one():
     assert scores.accuracy(rollouts([[True, None], [None, None], [True, False]])).value == 2 / 3
     assert np.isnan(scores.accuracy(rollouts([[None], [None]])).value)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 10), (3, 10), (40, 40), (1, 1)])
+def test_wilson_intervals_match_scipy(right, count):
+    expected = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert wilson(right, count)[1:] == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_a_difference_of_shares_covers_the_truth_about_95_times_in_100():
+    counts = np.random.default_rng(0).binomial(40, [0.7, 0.4], (2000, 2))
+    found = [share_difference(wilson(after, 40), wilson(before, 40)) for after, before in counts]
+    assert 0.93 < np.mean([own.low <= 0.3 <= own.high for own in found]) < 0.97

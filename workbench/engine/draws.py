@@ -17,6 +17,7 @@ class Stream(IntEnum):
 
     TOKEN = 0
     GATE = 1
+    REDRAW = 2
 
 
 def response_key(seed: int, problem_key: str, sample_index: int) -> int:

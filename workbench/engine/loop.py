@@ -17,7 +17,6 @@ from .. import progress
 from ..models.devices import free_bytes, kv_bytes_per_token, saturating_batch
 from ..models.model import Model
 from ..models.pair import ModelPair
-from ..models.spec import Role
 from ..task import Sampling
 from .decoder import Context, decoder_for
 from .policy import Policy
@@ -37,10 +36,26 @@ class Response:
     key: int
     limit: int
     token_ids: list[int] = field(default_factory=list)
+    """It may start with some, which the models then go on from."""
+    switch_at: frozenset[int] = frozenset()
+    """For a scripted policy."""
     switch_positions: list[int] = field(default_factory=list)
+    replaced: list[int] = field(default_factory=list)
+    """What the primary model drew at each switch."""
     changed_tokens: int = 0
     finish: Literal["stop", "length"] | None = None
     context: Context = field(init=False)
+
+    def ending(self, stop_rule: StopRule) -> Literal["stop", "length"] | None:
+        if stop_rule.stops(self.token_ids):
+            return "stop"
+        return "length" if len(self.token_ids) >= self.limit else None
+
+    def drop_spent_policy(self) -> None:
+        """Go on with the primary model alone, once no further switch can come."""
+        if self.policy.scripted and len(self.token_ids) > max(self.switch_at, default=-1):
+            self.policy = Policy(self.policy.primary)
+        self.policy = self.policy.after(len(self.switch_positions))
 
 
 def decode(
@@ -52,7 +67,7 @@ def decode(
 ) -> None:
     """Take every response off the queue, and write it to its end."""
     for response in waiting:
-        response.policy = response.policy.after(0)
+        response.drop_spent_policy()
     roles = sorted({role for response in waiting for role in response.policy.roles})
     models = {role: pair.model(role) for role in roles}
     longest = max(len(response.prompt_ids) + response.limit for response in waiting)
@@ -67,9 +82,9 @@ def decode(
                 live += _admit(waiting, batch_size - len(live))
             choices = _choose(Step(models, decoders, live, sampling), live, models)
             extend = cache(Context.then)
-            for response, (token, switched, changed) in zip(live, choices, strict=True):
+            for response, (token, switched, own) in zip(live, choices, strict=True):
                 response.context = extend(response.context, token)
-                _record(response, token, switched, changed, stop_rule)
+                _record(response, token, switched, own, stop_rule)
                 if response.finish:
                     on_finish(response)
             live = [response for response in live if not response.finish]
@@ -80,14 +95,14 @@ def _admit(waiting: deque[Response], room: int) -> list[Response]:
     # Responses share work only if they start together, so keep those on the same draws together.
     while waiting and admitted and admitted[0].key != admitted[-1].key == waiting[0].key:
         waiting.appendleft(admitted.pop())
-    start = cache(lambda prompt_ids: Context(prompt_ids, len(prompt_ids)))
+    start = cache(lambda ids: Context(ids, len(ids)))
     for response in admitted:
-        response.context = start(response.prompt_ids)
+        response.context = start((*response.prompt_ids, *response.token_ids))
     return admitted
 
 
-def _choose(step: Step, live: list[Response], models: dict[Role, Model]) -> list[list[int]]:
-    """Each response's token, and whether it was switched and changed."""
+def _choose(step: Step, live: list[Response], models: dict[str, Model]) -> list[list[int]]:
+    """Each response's token, whether it was switched, and the primary model's own."""
     home = next(iter(models.values()))
     members = defaultdict(list)
     for index, response in enumerate(live):
@@ -106,18 +121,14 @@ def _choose(step: Step, live: list[Response], models: dict[Role, Model]) -> list
     return [result[:3] for result in results]
 
 
-def _record(
-    response: Response, token: int, switched: int, changed: int, stop_rule: StopRule
-) -> None:
+def _record(response: Response, token: int, switched: int, own: int, stop_rule: StopRule) -> None:
     if switched:
         response.switch_positions.append(len(response.token_ids))
-        response.changed_tokens += changed
-        response.policy = response.policy.after(len(response.switch_positions))
+        response.replaced.append(own)
+        response.changed_tokens += token != own
     response.token_ids.append(token)
-    if stop_rule.stops(response.token_ids):
-        response.finish = "stop"
-    elif len(response.token_ids) >= response.limit:
-        response.finish = "length"
+    response.drop_spent_policy()
+    response.finish = response.ending(stop_rule)
 
 
 def _batch_that_fits(models: Iterable[Model], responses: Collection[Response], longest: int) -> int:

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from ..divergence import top_tokens
 from ..models.devices import rows_at_once
 
 _BLOCK = 256
@@ -19,6 +20,7 @@ def pick(
     uniforms: Float[Tensor, " draw"],
     temperature: float,
     top_p: float,
+    top_k: int | None = None,
 ) -> Int[Tensor, " draw"]:
     """A token for each draw, from the row of logits that `contexts` names."""
     if temperature == 0:
@@ -29,6 +31,10 @@ def pick(
     step = rows_at_once(logits)
     for chunk, out in zip(logits.split(step), weights[:, :vocab].split(step), strict=True):
         torch.sub(chunk, chunk.amax(-1, keepdim=True), out=out).div_(temperature).exp_()
+        if top_k:
+            ids = top_tokens(chunk, top_k)
+            kept = out.gather(-1, ids)
+            out.zero_().scatter_(-1, ids, kept)
         if top_p < 1:
             keep_nucleus(out, top_p)
     # First the block and then the token in it: two short running sums in place of one long one.

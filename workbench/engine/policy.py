@@ -8,7 +8,8 @@ from jaxtyping import Bool, Int
 from torch import Tensor
 
 from ..gate import Gate
-from ..models.spec import Role
+from ..models.spec import other_role
+from .draws import Stream
 
 if TYPE_CHECKING:
     from .step import Step
@@ -17,32 +18,58 @@ if TYPE_CHECKING:
 class Choice(NamedTuple):
     token: Int[Tensor, " response"]
     switched: Bool[Tensor, " response"]
-    changed: Bool[Tensor, " response"]
-    """Switched, and to another token than the primary model would have drawn."""
+    own: Int[Tensor, " response"]
+    """What the primary model drew."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Draws from `softmax(anchor + weight * (rl - base))`, on the models' logits."""
+
+    anchor: str
+    weight: float
+
+    def __str__(self) -> str:
+        return f"({self.anchor}{self.weight:+.10g}*shift)"
+
+
+@dataclass(frozen=True)
+class AnyOfTop:
+    """Draws evenly among the primary model's likeliest tokens."""
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"any_of_top_{self.count}"
 
 
 @dataclass(frozen=True)
 class Policy:
-    """The primary model writes; where the gate fires, the other draws, at most `budget` times."""
+    """The primary model writes; where the gate fires, another draws, at most `budget` times."""
 
-    primary: Role
+    primary: str
     gate: Gate | None = None
     budget: int | None = None
+    instead: Blend | AnyOfTop | None = None
+    """What draws at a switch, in place of the other model. With no gate, it draws every token."""
+    scripted: bool = False
+    """Switch at a response's `switch_at` positions, if that changes the token."""
 
     @property
-    def other(self) -> Role:
-        return "rl" if self.primary == "base" else "base"
+    def is_plain(self) -> bool:
+        return self.gate is None and self.instead is None and not self.scripted
 
     @property
-    def roles(self) -> tuple[Role, ...]:
-        return (self.primary,) if self.gate is None else ("base", "rl")
+    def roles(self) -> tuple[str, ...]:
+        return (self.primary,) if self.is_plain else (*sorted({"base", "rl", self.primary}),)
 
     @property
     def name(self) -> str:
-        if self.gate is None:
+        if self.is_plain:
             return self.primary
+        where = "scripted" if self.scripted else self.gate or "always"
         budget = "" if self.budget is None else f",budget={self.budget}"
-        return f"{self.primary}+{self.other}[{self.gate}{budget}]"
+        return f"{self.primary}+{self.instead or other_role(self.primary)}[{where}{budget}]"
 
     def after(self, switches: int) -> "Policy":
         """What is left of the policy. Once its budget is spent, the other model is not run."""
@@ -50,9 +77,20 @@ class Policy:
 
     def choose(self, step: "Step", responses: Int[Tensor, " response"]) -> Choice:
         own = step.draw(self.primary)[responses]
-        if self.gate is None:
-            never = torch.zeros_like(own, dtype=torch.bool)
-            return Choice(own, never, never)
-        fired = self.gate.fires(step.measure(self.gate.kind)[responses])
-        token = torch.where(fired, step.draw(self.other)[responses], own)
-        return Choice(token, fired, token != own)
+        if self.is_plain:
+            return Choice(own, torch.zeros_like(own, dtype=torch.bool), own)
+        offered = self._offer(step)[responses]
+        if self.gate:
+            fired = self.gate.fires(step.measure(self.gate, self.primary)[responses])
+        elif self.scripted:
+            fired = step.is_scripted()[responses] & (offered != own)
+        else:
+            fired = torch.ones_like(own, dtype=torch.bool)
+        return Choice(torch.where(fired, offered, own), fired, own)
+
+    def _offer(self, step: "Step") -> Int[Tensor, " response"]:
+        if isinstance(self.instead, AnyOfTop):
+            return step.any_of_top(self.primary, self.instead.count)
+        # A gate that has seen the token has seen its draw, and reusing that would bias the redraw.
+        stream = Stream.REDRAW if self.gate and self.gate.judges_the_token else Stream.TOKEN
+        return step.draw(self.instead or other_role(self.primary), stream)

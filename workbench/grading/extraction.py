@@ -65,6 +65,11 @@ def extract_answer(response: str, truncated: bool | None = None) -> str | None:
     return None if truncated or _is_cut_in_box(text) else _closing_number(text, truncated is False)
 
 
+def last_number(text: str) -> str | None:
+    numbers = _NUMBER.findall(usual_characters(text)[-_LONGEST_ANSWER:])
+    return numbers[-1] if numbers else None
+
+
 def find_boxes(text: str) -> list[Box]:
     """Every closed box that holds something."""
     boxes = []

@@ -19,7 +19,8 @@ from .devices import choose_device, total_bytes
 from .loading import load_module
 from .model import Model
 from .preflight import Preflight, preflight, shape
-from .spec import ModelSpec, PairSpec, Precision, Role
+from .spec import ModelSpec, PairSpec, Precision
+from .vocabulary import map_difference
 
 ModelSource = str | Path | dict[str, str] | ModelSpec
 # Raise this when a fix or a new default changes results, so that runs compute them again.
@@ -33,7 +34,7 @@ class ModelPair:
     def __init__(self, spec: PairSpec) -> None:
         """Find the files, and check nothing. `load` is the usual way in."""
         self.spec = spec
-        self.checkpoints: dict[Role, Checkpoint] = {"base": Checkpoint.find(spec.base)}
+        self.checkpoints: dict[str, Checkpoint] = {"base": Checkpoint.find(spec.base)}
         if spec.rl:
             self.checkpoints["rl"] = Checkpoint.find(spec.rl, self.checkpoints["base"])
         self.devices = {
@@ -42,7 +43,7 @@ class ModelPair:
         }
         self.warnings: list[str] = []
         self.loading_seconds = 0.0
-        self._models: dict[Role, Model] = {}
+        self._models: dict[str, Model] = {}
 
     @classmethod
     def load(
@@ -70,6 +71,23 @@ class ModelPair:
                 raise InputError(report.refusals[0])
             self.warnings = report.warnings
         return self
+
+    def with_model(self, name: str, spec: ModelSpec) -> "ModelPair":
+        """A copy with a further model that reads the same ids. It shares what is loaded."""
+        added, ours = Checkpoint.find(spec, self.checkpoints["base"]), self.tokenizer.get_vocab()
+        difference = added.tokenizer and map_difference(ours, added.tokenizer.get_vocab(), name)
+        if difference or added.config.get_text_config().vocab_size < self.vocab_size:
+            raise InputError(
+                f"{spec} does not have the pair's tokens: {difference or 'it scores fewer'}. "
+                "Use a model of the same family."
+            )
+        wider = ModelPair.__new__(ModelPair)
+        vars(wider).update(vars(self), precision=self.precision, _models=dict(self._models))
+        wider.checkpoints = self.checkpoints | {name: added}
+        wider.devices = self.devices | {name: choose_device(spec.device or self.spec.device)}
+        for widened in ("end_tokens", "context_length"):
+            vars(wider).pop(widened, None)
+        return wider
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -113,14 +131,14 @@ class ModelPair:
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
-    def fingerprint(self, *roles: Role) -> str:
+    def fingerprint(self, *roles: str) -> str:
         """Changes whenever these models' distributions could."""
         weights = [self.checkpoints[role].fingerprint for role in roles]
         return digest(_ENGINE_VERSION, weights, self.precision, self.vocabulary_fingerprint)
 
     def require(self, *roles: str) -> None:
         for role in roles:
-            if role not in ("base", "rl"):
+            if role not in ("base", "rl", *self.checkpoints):
                 raise InputError(f"A pair has no '{role}' model. Use 'base' or 'rl'.")
             if role not in self.checkpoints:
                 raise InputError("This needs the RL model, and the pair has none. Set `pair.rl`.")
@@ -134,7 +152,7 @@ class ModelPair:
                 f"{base}; rl is {rl}. Leave out the patching steps."
             )
 
-    def model(self, role: Role) -> Model:
+    def model(self, role: str) -> Model:
         """One of the two, loaded now if need be. Its `module` is the transformers model."""
         self.require(role)
         if role not in self._models:

@@ -12,6 +12,10 @@ Role = Literal["base", "rl"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 
+def other_role(role: str) -> Role:
+    return "rl" if role == "base" else "base"
+
+
 def is_hub_id(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) is not None
 

@@ -6,7 +6,7 @@ from typing import Any
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 
-def map_difference(base: dict[str, int], rl: dict[str, int]) -> str | None:
+def map_difference(base: dict[str, int], rl: dict[str, int], other_name: str = "rl") -> str | None:
     """How two token-to-id maps differ, with examples, or None if they are equal."""
     moved = sorted((t for t in base.keys() & rl.keys() if base[t] != rl[t]), key=base.__getitem__)
     causes = []
@@ -14,9 +14,9 @@ def map_difference(base: dict[str, int], rl: dict[str, int]) -> str | None:
         token = moved[0]
         causes.append(
             f"{len(moved):,} tokens have different ids ({token!r} is {base[token]} in base and "
-            f"{rl[token]} in rl)"
+            f"{rl[token]} in {other_name})"
         )
-    for name, own, other in (("base", base, rl), ("rl", rl, base)):
+    for name, own, other in (("base", base, rl), (other_name, rl, base)):
         if extra := sorted(own.keys() - other.keys(), key=own.__getitem__):
             examples = ", ".join(map(repr, extra[:3]))
             causes.append(f"{len(extra):,} are only in {name} ({examples})")

@@ -22,6 +22,11 @@ def _columns(kind: pa.DataType, names: str) -> list[pa.Field]:
     return [pa.field(n.rstrip("?"), kind, nullable or n.endswith("?")) for n in names.split()]
 
 
+def _estimates(names: str) -> list[pa.Field]:
+    """Figures, each with the two ends of its interval."""
+    return _columns(_FIGURE, " ".join(f"{n} {n}_low {n}_high" for n in names.split()))
+
+
 _RESPONSES = [
     *_columns(_TEXT, "rollout_id problem_id"),
     *_columns(_COUNT, "sample_index"),
@@ -35,6 +40,20 @@ _SITE = [
     *_columns(_TEXT, "method component"),
     *_columns(_COUNT, "layer? head_index?"),
     *_columns(_TEXT, "receiver?"),
+]
+_BLEND = [
+    *_columns(_TEXT, "policy"),
+    *_columns(_FIGURE, "accuracy low high switched_share changed_share switches_per_response"),
+    *_columns(_COUNT, "n problems"),
+]
+_FORK = [*_columns(_COUNT, "case"), *_columns(_TEXT, "token_of continued_by")]
+_CONTINUATION = [
+    *_columns(_TEXT, "problem_id"),
+    *_columns(_COUNT, "sample_index prefix_length"),
+    *_columns(_IDS, "token_ids"),
+    *_columns(_TEXT, "text finish"),
+    *_columns(_FLAG, "correct?"),
+    *_columns(_TEXT, "grade_error?"),
 ]
 _FIELDS = {
     "problems": _columns(_TEXT, "problem_id question answer?"),
@@ -54,19 +73,115 @@ _FIELDS = {
         *_columns(_COUNT, "rank_base rank_rl"),
         *_columns(_IDS, "top_ids_base top_ids_rl"),
         *_columns(pa.list_(_NATS), "top_logp_base top_logp_rl"),
-        *_columns(_NATS, "padded_mass"),
+        *_columns(_NATS, "padded_mass js_top_p logp_base_of_rl_top"),
+        *_columns(_COUNT, "rank_base_of_rl_top"),
     ],
     "noise_floor": [*_columns(_COUNT, "positions"), *_columns(_FIGURE, "js_p99 flip_share")],
     "cross_sampling": [
         *_columns(_TEXT, "direction gate"),
-        *_columns(_FIGURE, "threshold"),
-        *_columns(_FLAG, "control"),
+        *_columns(_FIGURE, "threshold percentile up_to"),
+        *_columns(_FLAG, "greedy control"),
+        *_columns(_TEXT, "control_kind?"),
         *_columns(_COUNT, "budget?"),
         *_columns(_TEXT, "policy"),
         *_columns(_FIGURE, "accuracy low high switched_share changed_share switches_per_response"),
         *_columns(_FIGURE, "recovery recovery_low recovery_high accuracy_base accuracy_rl"),
+        *_columns(_FIGURE, "over_control over_control_low over_control_high"),
         *_columns(_COUNT, "n problems"),
     ],
+    "thresholds": [*_columns(_TEXT, "writer gate"), *_columns(_FIGURE, "percentile threshold")],
+    "breakdowns": [
+        *_columns(_TEXT, "breakdown measure bin"),
+        *_columns(_FIGURE, "value low high"),
+        *_columns(_COUNT, "positions"),
+    ],
+    "js_percentiles": [*_columns(_TEXT, "measure"), *_columns(_FIGURE, "percentile value")],
+    "entropy_detector": [
+        *_columns(_FIGURE, "percentile threshold flagged_share shared_with_rl"),
+        *_estimates("precision recall auroc"),
+    ],
+    "confidence_shifts": [
+        *_columns(_TEXT, "rollout_id problem_id"),
+        *_columns(_FLAG, "correct?"),
+        *_columns(_FIGURE, "log_ratio log_ratio_per_token"),
+    ],
+    "token_changes": [
+        *_columns(_COUNT, "token_id"),
+        *_columns(_TEXT, "text"),
+        *_columns(_COUNT, "positions changed"),
+        *_columns(_FIGURE, "mean_js mean_log_ratio"),
+    ],
+    "substitutions": [
+        *_columns(_COUNT, "token_base token_rl"),
+        *_columns(_TEXT, "text_base text_rl"),
+        *_columns(_COUNT, "positions"),
+        *_columns(_FIGURE, "mean_js"),
+    ],
+    "reranking": [
+        *_columns(_TEXT, "kind"),
+        *_columns(_FIGURE, "share low high mean_rank_base mean_entropy_base entropy_ratio"),
+        *_columns(_COUNT, "positions problems"),
+    ],
+    "extrapolation": [*_columns(_FIGURE, "gamma"), *_BLEND, *_estimates("over_rl")],
+    "transfer": [*_columns(_FIGURE, "strength"), *_BLEND, *_estimates("gain")],
+    "prefix_transfer": [
+        *_columns(_TEXT, "writer finisher"),
+        *_columns(_FIGURE, "cut accuracy low high"),
+        *_estimates("over_finisher"),
+        *_columns(_COUNT, "n problems"),
+    ],
+    "prefix_continuations": [
+        *_columns(_TEXT, "writer finisher"),
+        *_columns(_FIGURE, "cut"),
+        *_CONTINUATION,
+    ],
+    "forks": [
+        *_FORK,
+        *_columns(_TEXT, "problem_id"),
+        *_columns(_COUNT, "token_id"),
+        *_columns(_FIGURE, "accuracy low high"),
+        *_columns(_COUNT, "n"),
+    ],
+    "fork_continuations": [*_FORK, *_CONTINUATION],
+    "pivot_searches": [
+        *_columns(_TEXT, "rollout_id problem_id"),
+        *_columns(_COUNT, "length"),
+        *_columns(_FLAG, "fresh pivotal"),
+        *_columns(_COUNT, "right n ungraded"),
+    ],
+    "pivotal_tokens": [
+        *_columns(_TEXT, "rollout_id problem_id"),
+        *_columns(_COUNT, "position token_id"),
+        *_columns(_TEXT, "context text"),
+        *_columns(_FIGURE, "search_change before after"),
+        *_estimates("change"),
+        *_columns(_FLAG, "confirmed"),
+        *_columns(_COUNT, "n"),
+    ],
+    "step_potential": [
+        *_columns(_TEXT, "rollout_id problem_id"),
+        *_columns(_FLAG, "correct?"),
+        *_columns(_COUNT, "steps_done position length"),
+        *_columns(_FIGURE, "accuracy confidence potential"),
+    ],
+    "minimal_fixes": [
+        *_columns(_TEXT, "problem_id"),
+        *_columns(_COUNT, "start_size size?"),
+        *_columns(_IDS, "positions tokens_base tokens_rl token_ids"),
+        *_columns(_TEXT, "base_text text marked_text"),
+        *_columns(_COUNT, "replays ungraded"),
+    ],
+    "pass_at_k": [*_columns(_COUNT, "k problems"), *_estimates("base rl gain")],
+    "solved": [
+        *_columns(_TEXT, "problem_id solved_by"),
+        *_columns(_COUNT, "right_base n_base right_rl n_rl"),
+    ],
+    "gain_by_difficulty": [
+        *_columns(_TEXT, "bin"),
+        *_columns(_COUNT, "problems"),
+        *_columns(_FIGURE, "base rl gain low high"),
+    ],
+    "gain_parts": [*_columns(_TEXT, "split part"), *_columns(_FIGURE, "gain low high")],
     "decisions": [
         *_columns(_COUNT, "case"),
         *_columns(_TEXT, "rollout_id problem_id"),
@@ -87,7 +202,7 @@ _FIELDS = {
         *_columns(_IDS, "prompt_ids token_ids"),
         *_columns(_FLAG, "correct"),
         *_columns(_FIGURE, "advantage"),
-        *_columns(pa.list_(_NATS), "entropies"),
+        *_columns(pa.list_(_NATS), "entropies surprisal js? kl? log_ratio? disagree?"),
     ],
 }  # fmt: skip
 SCHEMAS = {name: pa.schema(fields) for name, fields in _FIELDS.items()}
@@ -97,6 +212,11 @@ def make_table(name: str, data: Sequence[Mapping[Any, Any]] | Mapping[str, Any])
     """A frame with the named table's columns and types, from rows or from columns."""
     build = pa.Table.from_pydict if isinstance(data, Mapping) else pa.Table.from_pylist
     return to_frame(build(data, schema=SCHEMAS[name]))
+
+
+def as_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
+    """The named table's columns of a wider frame."""
+    return to_frame(to_arrow(name, frame))
 
 
 def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Plotly figures. A colour means the same model in all of them."""
+"""Figures of one token position."""
 
 from collections.abc import Sequence
 from html import escape
@@ -10,6 +10,7 @@ import plotly.graph_objects as go
 from .spelling import label
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
+# A colour means the same model in every figure.
 MODEL_COLOURS = {"base": "#0072B2", "rl": "#D55E00"}
 _MARGIN = {"l": 0, "r": 0, "t": 8, "b": 0}
 

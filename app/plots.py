@@ -1,0 +1,96 @@
+"""Any analysis's charts, as Plotly figures."""
+
+from dataclasses import asdict
+from html import escape
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from ..workbench.errors import InputError, suggest
+from ..workbench.storage.run import Run
+from .token_figures import MODEL_COLOURS
+
+# The rest of Okabe and Ito's palette, and one of Tol's.
+_COLOURS = ("#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255", "#999933")
+_GREYS = ("#777777", "#B0B0B0")
+
+
+def figures(source: Any, step: str | None = None) -> dict[str, go.Figure]:
+    """The figures of a run, of one of its steps, or of an analysis's result, by title.
+
+    For a whole run, each title comes after its step's id.
+    """
+    if not isinstance(source, Run):
+        if not hasattr(source, "charts"):
+            raise InputError(
+                f"A {type(source).__name__} has no figures. Pass a run, or the whole result of an "
+                "analysis such as `cross_sample`."
+            )
+        return {chart.title: draw(asdict(chart)) for chart in source.charts()}
+    stored = {own["id"]: own["charts"] for own in source.record["steps"]}
+    if step is None:
+        return {f"{own}: {c['title']}": draw(c) for own, charts in stored.items() for c in charts}
+    if step not in stored:
+        raise InputError(f"This run has no step '{step}'. {suggest(step, stored)}")
+    return {chart["title"]: draw(chart) for chart in stored[step]}
+
+
+def draw(chart: dict[str, Any]) -> go.Figure:
+    figure, colours, greys = go.Figure(), cycle(_COLOURS), cycle(_GREYS)
+    for series in chart["series"]:
+        colour = MODEL_COLOURS.get(series["colour"]) or next(
+            greys if series["is_control"] else colours
+        )
+        figure.add_trace(_trace(chart["kind"], series, colour))
+    for number, (name, level) in enumerate(chart["levels"].items()):
+        if level is not None and np.isfinite(level):
+            colour = MODEL_COLOURS.get(name.lower(), _GREYS[0])
+            figure.add_hline(
+                level,
+                line={"color": colour, "dash": "dot", "width": 1},
+                annotation={"text": name, "font_color": colour},
+                annotation_position=("top left", "top right")[number % 2],
+            )
+    xs = [x for series in chart["series"] for x in series["x"]]
+    x_axis: dict[str, Any] = {"title": chart["x_title"], "automargin": True}
+    if any(isinstance(x, str) for x in xs):
+        x_axis["type"] = "category"
+    elif chart["log_x"]:
+        x_axis |= {"type": "log", "tickvals": sorted(set(xs))}
+    elif "x" in chart["percent"]:
+        x_axis |= {"tickformat": ",.1~%", "rangemode": "tozero"}
+    elif chart["kind"] == "bar" and xs:
+        x_axis["dtick"] = 1 + max(xs) // 20
+    y_format = ",.1~%" if "y" in chart["percent"] else None
+    if not xs:
+        figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
+    return figure.update_layout(
+        title={"text": chart["title"], "subtitle": {"text": chart["note"]}, "font_size": 15},
+        template="simple_white",
+        height=380,
+        margin={"l": 70, "r": 20, "t": 70, "b": 50},
+        showlegend=len(chart["series"]) > 1,
+        barmode="group",
+        xaxis=x_axis,
+        yaxis={"title": chart["y_title"], "tickformat": y_format, "rangemode": "tozero"},
+    )
+
+
+def _trace(kind: str, series: dict[str, Any], colour: str) -> Any:
+    # Labels quote model text, and Plotly reads tags in them.
+    x = [escape(x, quote=False) if isinstance(x, str) else x for x in series["x"]]
+    shared = {"x": x, "name": series["name"], "marker_color": colour}
+    if kind == "histogram":
+        return go.Histogram(**shared)
+    y = np.array(series["y"], dtype=float)
+    if series["low"] is not None:
+        low, high = (np.array(series[end], dtype=float) for end in ("low", "high"))
+        bar_colour = "#555555" if kind == "bar" else colour
+        shared["error_y"] = {"array": high - y, "arrayminus": y - low, "thickness": 1, "width": 3}
+        shared["error_y"]["color"] = bar_colour
+    if kind == "bar":
+        return go.Bar(y=y, **shared)
+    line = {"color": colour, "dash": "dash" if series["is_control"] else "solid"}
+    return go.Scatter(y=y, mode="lines+markers", line=line, **shared)

@@ -1,0 +1,1 @@
+"""The demo pair: its adapter, its problems, and how both were made."""

@@ -1,0 +1,150 @@
+"""Train the demo pair: SmolLM2-135M by GRPO, with a LoRA adapter, on generated word problems.
+
+Run the same command again to resume. It writes the problems to OUT/SPLIT.jsonl, and an adapter to
+OUT/adapters/step-N every 5 steps.
+"""
+
+import argparse
+import copy
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig, get_peft_model_state_dict
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, TrainerCallback, set_seed
+from trl import GRPOConfig
+
+from ...workbench.models.pair import ModelPair
+from ...workbench.problems.reader import Problem
+from ...workbench.prompts import Prompt
+from ...workbench.rollouts import sample
+from ...workbench.storage.files import atomic
+from ...workbench.task import Sampling, Task
+from ..config_file import load_experiment
+from ..cookbook import recipe_path
+from .packed_grpo import PackedGRPOTrainer
+from .word_problems import make_splits
+
+_PROBLEMS_PER_STEP, _SAMPLES, _TEMPERATURE = 8, 8, 0.8
+_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+
+
+def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every: int = 5) -> None:
+    demo = load_experiment(recipe_path("demo"), {})
+    assert demo.prompt is not None
+    splits = make_splits()
+    for name, rows in splits.items():
+        with atomic(out / f"{name}.jsonl") as partial:
+            partial.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    answers = {row["question"]: row["answer"] for row in splits["train"]}
+    base = base or demo.pair.base.path
+    sampler = _Sampler(ModelPair.load(base, dtype="float32"), demo.prompt, demo.sampling, answers)
+    set_seed(0)
+    model = AutoModelForCausalLM.from_pretrained(
+        base, dtype=torch.bfloat16 if bf16 else torch.float32
+    )
+    settings = GRPOConfig(
+        output_dir=str(out / "trainer"),
+        max_steps=steps,
+        num_generations=_SAMPLES,
+        per_device_train_batch_size=_PROBLEMS_PER_STEP * _SAMPLES,
+        temperature=_TEMPERATURE,
+        loss_type="dapo",
+        beta=0.0,
+        learning_rate=4e-4,
+        lr_scheduler_type="constant",
+        max_grad_norm=1.0,
+        bf16=bf16,
+        use_cpu=not torch.accelerator.is_available(),
+        gradient_checkpointing=False,
+        save_steps=save_every,
+        save_total_limit=2,
+        logging_steps=1,
+        report_to="none",
+        seed=0,
+    )
+    trainer = PackedGRPOTrainer(
+        model,
+        reward_funcs=right_answer,
+        args=settings,
+        train_dataset=Dataset.from_dict({"prompt": list(answers)}),
+        processing_class=copy.deepcopy(sampler.pair.tokenizer),
+        rollout_func=sampler,
+        peft_config=LoraConfig(
+            r=4, lora_alpha=16, target_modules=_PROJECTIONS, task_type="CAUSAL_LM"
+        ),
+        callbacks=[_KeepAdapters(out / "adapters")],
+    )
+    trainer.train(resume_from_checkpoint=_last_whole_checkpoint(out / "trainer"))
+
+
+def right_answer(solved: list[bool], **_: Any) -> list[float]:
+    return [float(verdict) for verdict in solved]
+
+
+@dataclass
+class _Sampler:
+    """Samples and grades on forkpoint's engine, from a copy with the adapter merged in."""
+
+    pair: ModelPair
+    prompt: Prompt
+    sampling: Sampling
+    answers: dict[str, str]
+
+    def __call__(self, questions: list[str], trainer: Any) -> dict[str, Any]:
+        merged = self.pair.model("base").module
+        with torch.no_grad():
+            for name, layer in trainer.model.get_base_model().named_modules():
+                if hasattr(layer, "lora_A"):
+                    weight = merged.get_submodule(name).weight
+                    weight.copy_(layer.weight).add_(layer.get_delta_weight("default"))
+        problems = [Problem(str(n), q, self.answers[q]) for n, q in enumerate(questions)]
+        settings = {"samples": 1, "temperature": _TEMPERATURE, "seed": trainer.state.global_step}
+        task = Task(problems, self.prompt, self.sampling.model_copy(update=settings))
+        rollouts = sample(self.pair, task, "base")
+        return {
+            "prompt_ids": [ids.tolist() for ids in rollouts.prompt_ids],
+            "completion_ids": [ids.tolist() for ids in rollouts.token_ids],
+            "logprobs": None,
+            "solved": (rollouts.correct.fillna(False) & (rollouts.finish == "stop")).tolist(),
+        }
+
+
+class _KeepAdapters(TrainerCallback):
+    """The trainer deletes old checkpoints. This keeps each one's adapter, at half the size."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        if control.should_save:
+            folder = self._folder / f"step-{state.global_step}"
+            model.peft_config["default"].save_pretrained(folder)
+            tensors = {name: t.bfloat16() for name, t in get_peft_model_state_dict(model).items()}
+            with atomic(folder / "adapter_model.safetensors") as partial:
+                save_file(tensors, partial)
+
+
+def _last_whole_checkpoint(folder: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint without one was cut short."""
+    whole = [state.parent for state in folder.glob("checkpoint-*/trainer_state.json")]
+    return max(map(str, whole), key=lambda path: int(path.rpartition("-")[2]), default=None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("runs/grpo"))
+    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument(
+        "--bf16", action="store_true", help="faster on a GPU, or on a CPU that has bfloat16"
+    )
+    options = parser.parse_args()
+    train(options.out, options.steps, options.bf16)
+
+
+if __name__ == "__main__":
+    main()

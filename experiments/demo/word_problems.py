@@ -1,0 +1,116 @@
+"""The demo's word problems: thirteen kinds in several wordings each, with small whole numbers."""
+
+import random
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+# Drawn in this order from one stream, so a longer training split changes neither of the others.
+SPLITS = {"test": 400, "validation": 100, "train": 1600}
+
+_NAMES = (
+    "Ada Ben Cleo Dan Eva Finn Gina Hugo Iris Jack Kate Liam Mia Noah Omar Pia Rosa Sam Tara Will"
+)
+_THINGS = (
+    "apples balloons beads books buttons candles cards coins cookies crayons eggs flowers "
+    "marbles pencils plums shells stamps stickers"
+)
+_ASIDES = ("It is a sunny day.", "{B} is visiting.", "School is over.", "{A} likes to count.")
+_SHARE_WITH_ASIDE = 0.2
+
+
+class Kind(NamedTuple):
+    """`numbers` turns three draws from 2 to 9 into the x, y and z of a wording, and the answer."""
+
+    numbers: Callable[[int, int, int], tuple[int, int, int, int]]
+    wordings: tuple[str, ...]
+
+
+def _sum(a: int, b: int, c: int) -> tuple[int, int, int, int]:
+    return a + c // 2, b, c, a + c // 2 + b
+
+
+def _difference(a: int, b: int, c: int) -> tuple[int, int, int, int]:
+    return a + b, b, c, a
+
+
+KINDS = {
+    "gain": Kind(_sum, (
+        "{A} has {x} {things} and finds {y} more. How many {things} does {A} have now?",
+        "{A} had {x} {things}. Then {B} gave {A} {y} {things}. How many {things} does {A} have?",
+        "There are {x} {things} in a bag. {A} puts in {y} more. How many {things} are in the bag?",
+    )),
+    "total": Kind(_sum, (
+        "{A} has {x} {things} and {B} has {y} {things}. How many {things} do they have together?",
+        "{A} buys {x} {things} on Monday and {y} on Tuesday. "
+        "How many {things} does {A} buy in all?",
+    )),
+    "loss": Kind(_difference, (
+        "{A} has {x} {things} and sells {y} of them. How many {things} does {A} have left?",
+        "{A} had {x} {things}, but dropped {y}. How many {things} does {A} still have?",
+        "There are {x} {things} on a table. {A} takes {y} away. How many {things} remain?",
+        "{A} gives {y} of {x} {things} to {B}. How many {things} does {A} keep?",
+    )),
+    "more": Kind(_sum, (
+        "{A} has {x} {things}. {B} has {y} more than {A}. How many {things} does {B} have?",
+        "{B} collects {y} more {things} than {A}, who collects {x}. How many does {B} collect?",
+    )),
+    "fewer": Kind(_difference, (
+        "{A} has {x} {things}. {B} has {y} fewer than {A}. How many {things} does {B} have?",
+        "{A} made {x} {things} last week, and {y} fewer this week. "
+        "How many did {A} make this week?",
+    )),
+    "gap": Kind(_difference, (
+        "{A} has {x} {things} and {B} has {y}. How many more {things} does {A} have than {B}?",
+        "{A} needs {x} {things} and already has {y}. How many more {things} does {A} need?",
+    )),
+    "start": Kind(_sum, (
+        "After losing {y} {things}, {A} has {x} left. How many {things} did {A} have at first?",
+        "{A} gave {y} {things} to {B} and kept {x}. How many {things} did {A} start with?",
+    )),
+    "groups": Kind(lambda a, b, c: (2 + a % 4, b, c, (2 + a % 4) * b), (
+        "{A} has {x} bags with {y} {things} in each. How many {things} does {A} have?",
+        "{A} gets {y} {things} every day for {x} days. How many {things} does {A} get?",
+        "{A} buys {x} {things} for {y} dollars each. How many dollars does {A} pay?",
+    )),
+    "times": Kind(lambda a, b, c: (a, 2 + b % 4, c, a * (2 + b % 4)), (
+        "{A} has {x} {things}. {B} has {y} times as many. How many {things} does {B} have?",
+    )),
+    "share": Kind(lambda a, b, c: (a * (2 + b % 4), 2 + b % 4, c, a), (
+        "{A} splits {x} {things} equally among {y} children. How many does each child get?",
+        "{A} packs {x} {things} into boxes of {y}. How many boxes does {A} fill?",
+    )),
+    "half": Kind(lambda a, b, c: (2 * a, b, c, a), (
+        "{A} has {x} {things}. {B} has half as many. How many {things} does {B} have?",
+    )),
+    "distractor": Kind(_difference, (
+        "{A} has {x} {things} and {z} {others}, and gives away {y} {things}. "
+        "How many {things} does {A} have left?",
+        "{A} is {z} years old and has {x} {things}. {A} loses {y}. How many {things} are left?",
+    )),
+    "two steps": Kind(lambda a, b, c: (a + 2, b, c // 2 + 1, a + 1 + b - c // 2), (
+        "{A} has {x} {things}, buys {y} more, and then gives away {z}. How many does {A} have now?",
+    )),
+}  # fmt: skip
+
+
+def make_splits(seed: int = 0) -> dict[str, list[dict[str, str]]]:
+    """Rows of `question`, `answer` and `kind`. No question is in two splits, or twice in one."""
+    rows = _distinct_rows(random.Random(seed))
+    return {name: [next(rows) for _ in range(size)] for name, size in SPLITS.items()}
+
+
+def _distinct_rows(draws: random.Random) -> Iterator[dict[str, str]]:
+    wordings = [(name, wording) for name, kind in KINDS.items() for wording in kind.wordings]
+    seen = set()
+    while True:
+        name, wording = draws.choice(wordings)
+        x, y, z, answer = KINDS[name].numbers(*(draws.randint(2, 9) for _ in range(3)))
+        first, second = draws.sample(_NAMES.split(), 2)
+        things, others = draws.sample(_THINGS.split(), 2)
+        slots = {"A": first, "B": second, "things": things, "others": others}
+        question = wording.format(x=x, y=y, z=z, **slots)
+        aside = draws.choice(_ASIDES).format(**slots)
+        if question not in seen:
+            seen.add(question)
+            question = f"{aside} {question}" if draws.random() < _SHARE_WITH_ASIDE else question
+            yield {"question": question, "answer": str(answer), "kind": name}

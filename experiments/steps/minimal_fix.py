@@ -1,0 +1,96 @@
+"""`minimal_fix`: the very tokens that fix each of the base's failures."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic import Field
+
+from ...workbench.statistics import mean, ratio
+from .sample import failure_note, few_problems
+from .step import GradedStep, Outcome, counted
+
+if TYPE_CHECKING:
+    from ..context import Context
+
+_SHOWN = 3
+_REPLAYS_PER_ROUND = 8
+_CONTEXT = 120
+
+
+class MinimalFix(GradedStep):
+    name: ClassVar[str] = "minimal_fix"
+
+    max_problems: int | None = Field(None, ge=1)
+    """Of the problems that the base fails and RL solves, fix only the first this many."""
+
+    @property
+    def is_greedy(self) -> bool:
+        return True
+
+    def run(self, context: "Context") -> Outcome:
+        from ...interventions.fixing import MinimalFixes, find_fixes, fixable
+        from ...workbench.engine.policy import Policy
+
+        rollouts = context.rollouts([Policy("base"), Policy("rl")])
+        solved = fixable(rollouts)
+        findings = [
+            f"Decoding greedily, the base fails and RL solves {len(solved):,} of "
+            f"{counted(len(context.prompts), 'problem')}.{failure_note(rollouts)}"
+        ]
+        if solved.empty:
+            return Outcome({"fixable": 0, "fixed": 0}, [f"{findings[0]} There is nothing to fix."])
+        table = context.in_parts(
+            "minimal_fixes",
+            "Shrinking fixes",
+            find_fixes,
+            solved[: self.max_problems],
+            _REPLAYS_PER_ROUND,
+        )
+        fixes = table[table["size"].notna()]
+        sizes, decode = fixes["size"].astype(int), context.pair.tokenizer.decode
+        summary: dict[str, Any] = {
+            "fixable": len(solved),
+            "fixed": len(fixes),
+            "sizes": {str(size): count for size, count in sorted(Counter(sizes).items())},
+            "mean_size": mean(sizes, fixes.problem_id),
+            "mean_start_size": mean(fixes.start_size, fixes.problem_id),
+            "single_token_share": mean(sizes == 1, fixes.problem_id),
+            "share_of_tokens": ratio(sizes, fixes.token_ids.map(len)),
+        }
+        if len(fixes):
+            listed = ", ".join(f"{size} in {count:,}" for size, count in summary["sizes"].items())
+            swaps = Counter(
+                f"{decode([old])!r} → {decode([new])!r}"
+                for olds, news in zip(fixes.tokens_base, fixes.tokens_rl, strict=True)
+                for old, new in zip(olds, news, strict=True)
+            )
+            findings += [
+                f"Over {counted(len(fixes), 'problem')}, RL disagrees at "
+                f"{summary['mean_start_size'].value:.1f} tokens, and the minimal fix takes "
+                f"{summary['mean_size'].plain(1)}, or {summary['share_of_tokens'].value:.1%} of "
+                f"the response. Tokens needed: {listed}.{few_problems(len(fixes))}",
+                f"Commonest: {', '.join(f'{swap} ({n})' for swap, n in swaps.most_common(3))}.",
+                *(
+                    f"Problem {row['problem_id']}: {_excerpt(row['marked_text'])!r}"
+                    for row in fixes.sort_values("size", kind="stable")
+                    .head(_SHOWN)
+                    .to_dict("records")
+                ),
+            ]
+        if lost := len(table) - len(fixes):
+            findings.append(
+                f"In {counted(lost, 'problem')}, replaying RL's tokens was not graded right, from "
+                "a rounding tie or a failure of the grader. Their `size` is null."
+            )
+        if failures := table.ungraded.sum():
+            findings.append(
+                f"{counted(failures, 'replay')} could not be graded, and fixed nothing."
+            )
+        return Outcome(summary, findings, charts=MinimalFixes(fixes, rollouts).charts())
+
+
+def _excerpt(marked: str) -> str:
+    """The text around the first switch."""
+    start = max(0, (middle := marked.find("→")) - _CONTEXT)
+    stop = middle + _CONTEXT
+    return "..." * bool(start) + marked[start:stop].strip() + "..." * (stop < len(marked))

@@ -1,0 +1,127 @@
+"""The minimal fix: the few of RL's tokens that turn one of the base's failures into a success.
+
+The base decodes greedily, and takes RL's top token at a set of positions. Those where the two
+disagree on RL's greedy response reproduce that response. The set is then shrunk by delta
+debugging. Every candidate is replayed from the prompt, since the text after a dropped switch
+changes. What is left is minimal, in that no member can be dropped; it need not be the smallest.
+"""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..workbench.charts import Chart, Series
+from ..workbench.continuations import Start, finish, in_rounds, problems_of
+from ..workbench.engine.policy import Policy
+from ..workbench.models.pair import ModelPair
+from ..workbench.rollouts import roll_out
+from ..workbench.storage.tables import make_table
+from ..workbench.task import Task
+
+Positions = tuple[int, ...]
+_SCRIPTED = Policy("base", scripted=True)
+_FIRST_PARTS = 4
+
+
+class MinimalFixes(NamedTuple):
+    minimal_fixes: pd.DataFrame
+    """A row for each problem that the base fails and RL solves."""
+    rollouts: pd.DataFrame
+    """Both models' greedy responses to every problem."""
+
+    def charts(self) -> list[Chart]:
+        series = []
+        for column, name in (("start_size", "all disagreements"), ("size", "minimal fix")):
+            counts = self.minimal_fixes[column].value_counts().sort_index()
+            series.append(
+                Series(name, counts.index.tolist(), counts.tolist(), is_control=column != "size")
+            )
+        return [
+            Chart("Tokens that fix a failure", "bar", "tokens taken from RL", "problems", series)
+        ]
+
+
+def minimal_fix(pair: ModelPair, task: Task) -> MinimalFixes:
+    """Find a fix for each problem that greedy base gets wrong and greedy RL gets right."""
+    pair.require("rl")
+    task.require_answers("A minimal fix")
+    rollouts = roll_out(pair, task.greedy(), [Policy("base"), Policy("rl")])
+    return MinimalFixes(find_fixes(pair, task.greedy(), fixable(rollouts)), rollouts)
+
+
+def fixable(rollouts: pd.DataFrame) -> pd.DataFrame:
+    """RL's responses to those problems, each with the base's as `base_text`."""
+    base, rl = (rollouts[rollouts.policy == role] for role in ("base", "rl"))
+    failed = base[~base.correct.fillna(True)].set_index("problem_id").text.rename("base_text")
+    return rl[rl.correct.fillna(False)].join(failed, on="problem_id", how="inner")
+
+
+def shrink(
+    start: Positions,
+) -> Generator[list[Positions], list[Positions | None], Positions | None]:
+    """Asks for replays. Each is answered with the switches that changed a token, or None if wrong.
+
+    Returns None if even `start` is wrong. The empty set is known to be.
+    """
+    [best] = yield [start]
+    wrong, parts = {Positions()}, _FIRST_PARTS
+    while best:
+        pieces = [tuple(p.tolist()) for p in np.array_split(best, min(parts, len(best)))]
+        rests = [tuple(p for p in best if p not in piece) for piece in pieces]
+        asked = [c for c in dict.fromkeys(pieces + rests) if c not in wrong and c != best]
+        replies = yield asked
+        wrong |= {candidate for candidate, reply in zip(asked, replies, strict=True) if not reply}
+        if right := [reply for reply in replies if reply]:
+            best, parts = min(right, key=lambda own: (len(own), own)), max(parts - 1, _FIRST_PARTS)
+        elif parts >= len(best):
+            return best
+        else:
+            parts *= 2
+    return None
+
+
+def find_fixes(pair: ModelPair, task: Task, solved: pd.DataFrame) -> pd.DataFrame:
+    """The `minimal_fixes` table, for some rows of `fixable`. The task must be greedy."""
+    problems = problems_of(pair, task, solved)
+    replays: list[list[dict[Any, Any]]] = [[] for _ in problems]
+
+    def replay(candidates: list[tuple[int, Positions]]) -> list[Positions | None]:
+        starts = [
+            Start(problems[n], (), _SCRIPTED, switch_at=frozenset(at)) for n, at in candidates
+        ]
+        rows = finish(pair, task, starts).to_dict("records")
+        for (number, _), row in zip(candidates, rows, strict=True):
+            replays[number].append(row)
+        return [_switches_if_right(row) for row in rows]
+
+    # Switching everywhere follows RL, and its replay reports just the disagreements.
+    fixes = in_rounds([shrink(tuple(range(len(ids)))) for ids in solved.token_ids], replay)
+    rows = []
+    for failure, fix, own in zip(solved.to_dict("records"), fixes, replays, strict=True):
+        # A rounding tie or a failing grader can keep a replay from repeating RL's success.
+        fixed = next(row for row in own if _switches_if_right(row) == fix)
+        rows.append(
+            fixed
+            | {"base_text": failure["base_text"], "marked_text": _marked(pair.tokenizer, fixed)}
+            | {"start_size": len(own[0]["switch_positions"]), "size": fix and len(fix)}
+            | {"positions": fixed["switch_positions"], "tokens_base": fixed["replaced"]}
+            | {"tokens_rl": fixed["token_ids"][fixed["switch_positions"]]}
+            | {"replays": len(own), "ungraded": sum(pd.isna(row["correct"]) for row in own)}
+        )
+    return make_table("minimal_fixes", rows)
+
+
+def _switches_if_right(row: dict[Any, Any]) -> Positions | None:
+    return (tuple(row["switch_positions"].tolist()) or None) if row["correct"] is True else None
+
+
+def _marked(tokenizer: Any, row: dict[Any, Any]) -> str:
+    """The fixed response, with each switch written as [the base's token→RL's]."""
+    ids, pieces, done = row["token_ids"], [], 0
+    for position, replaced in zip(row["switch_positions"], row["replaced"], strict=True):
+        old, new = (tokenizer.decode([token]) for token in (replaced, ids[position]))
+        pieces += [tokenizer.decode(ids[done:position]), f"[{old}→{new}]"]
+        done = position + 1
+    return "".join([*pieces, tokenizer.decode(ids[done:])])

@@ -1,0 +1,70 @@
+"""Several policies' rollouts on one task, each sampled once."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from ..workbench.engine.policy import Policy
+from ..workbench.gate import Gate
+from ..workbench.measures import measure_responses
+from ..workbench.models.pair import ModelPair
+from ..workbench.rollouts import roll_out
+from ..workbench.storage.tables import make_table
+from ..workbench.task import Task
+
+Keep = Callable[[str, object, Callable[[], pd.DataFrame]], pd.DataFrame]
+
+
+class Sampler:
+    def __init__(
+        self,
+        pair: ModelPair,
+        task: Task,
+        rollouts_of: Callable[[Sequence[Policy]], pd.DataFrame] | None = None,
+        keep: Keep = lambda table, inputs, compute: compute(),
+    ) -> None:
+        """A run passes its own `rollouts_of` and `keep`, which store what they compute."""
+        self.pair, self.task = pair, task
+        self._rollouts_of, self._keep = rollouts_of or partial(roll_out, pair, task), keep
+        self._sampled: dict[str, pd.DataFrame] = {}
+
+    def sample(self, policies: Sequence[Policy]) -> None:
+        """In one loop, so that the policies share work."""
+        if new := {p.name: p for p in policies if p.name not in self._sampled}:
+            rollouts = self._rollouts_of(list(new.values()))
+            self._sampled |= {name: rollouts[rollouts.policy == name] for name in new}
+
+    def __getitem__(self, policy: Policy) -> pd.DataFrame:
+        self.sample([policy])
+        return self._sampled[policy.name]
+
+    def everything(self) -> pd.DataFrame:
+        return pd.concat(self._sampled.values(), ignore_index=True)
+
+    @cached_property
+    def draw_keys(self) -> dict[str, str]:
+        return {problem.problem_id: problem.draw_key for problem in self.task.encode(self.pair)}
+
+    def calibrated(self, gates: Sequence[Gate], writer: str) -> dict[Gate, Gate]:
+        """Each gate with a threshold. A percentile is taken over the writer's own responses."""
+        relative = [gate for gate in dict.fromkeys(gates) if gate.percentile is not None]
+        thresholds = {}
+        if relative:
+            texts = self[Policy(writer)][["prompt_ids", "token_ids"]]
+            inputs = [self.pair.fingerprint("base", "rl"), writer, relative, texts.to_dict("list")]
+            table = self._keep(
+                "thresholds", inputs, partial(self._measure, relative, writer, texts)
+            )
+            thresholds = dict(zip(relative, table.threshold, strict=True))
+        return {g: g.at(thresholds[g]) if g in thresholds else g for g in gates}
+
+    def _measure(self, gates: list[Gate], writer: str, texts: pd.DataFrame) -> pd.DataFrame:
+        measured = measure_responses(self.pair, texts, {gate.kind for gate in gates}, writer)
+        rows = [
+            {"writer": writer, "gate": gate.kind, "percentile": gate.percentile}
+            | {"threshold": gate.calibrated(np.concatenate(measured[gate.kind])).threshold}
+            for gate in gates
+        ]
+        return make_table("thresholds", rows)

@@ -1,0 +1,160 @@
+"""The steps beyond the main job: the same as their functions, resumable, and drawn."""
+
+import copy
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import tiny
+import yaml
+
+import forkpoint as fp
+from forkpoint.experiments.config_file import load_experiment
+from forkpoint.experiments.cookbook import recipe_path, recipe_text
+
+STEPS = {
+    "profile": {},
+    "reranking": {},
+    "gain_sources": {},
+    "cross_sample": {
+        "gates": {"js": [0.1, "p50"], "log_ratio": "-inf", "disagree": True},
+        "control": "both",
+    },
+    "extrapolate": {"gammas": [0.5], "gate": {"log_ratio": "p30"}},
+    "transfer": {"model": "small"},
+    "prefix_transfer": {},
+    "forks": {"decisions": 3, "samples": 4},
+    "pivotal_tokens": {"rollouts": 3, "confirm": 8},
+    "step_potential": {"separator": "a", "rollouts": 6},
+    "minimal_fix": {},
+}
+RECIPES = sorted(path.stem for path in recipe_path("demo").parent.glob("*.yaml"))
+
+
+@pytest.fixture(scope="module")
+def config(write_config, tiny_pair, tmp_path_factory):
+    models = {"small": str(tiny_pair("gpt2").folder / "base")}
+    steps = [{name: options} for name, options in STEPS.items()]
+    folder = tmp_path_factory.mktemp("analyses")
+    rows = [{"question": f"Is {n}{'!' * n}", "answer": "7"} for n in range(12)]
+    tiny.write_lines(folder / "more.jsonl", rows)
+    return write_config(folder, problems="more.jsonl", models=models, steps=steps)
+
+
+@pytest.fixture(scope="module")
+def run(config):
+    return fp.run(config, config.parent / "run")
+
+
+def test_each_step_stores_what_its_function_returns(run, config, llama):
+    experiment, pair = load_experiment(config, {}), llama.pair
+    task = fp.Task(
+        experiment.problems.read(), experiment.prompt, experiment.sampling, experiment.grading
+    )
+    base, rl = (fp.sample(pair, task, role) for role in ("base", "rl"))
+    tokens = fp.profile(pair, rl)
+    searched = base.set_index("rollout_id").loc[run.table("pivot_searches").rollout_id.unique()]
+    gates = [fp.Gate(js=0.1), fp.Gate(js="p50"), fp.Gate(log_ratio="-inf"), fp.Gate(disagree=True)]
+    results = [
+        fp.breakdown(pair, rl, tokens),
+        fp.reranking(pair, task),
+        fp.gain_sources(task, base, rl),
+        fp.cross_sample(pair, task, gates, control="both"),
+        fp.extrapolate(pair, task, [0.5], gate=fp.Gate(log_ratio="p30")),
+        fp.transfer(pair, task, experiment.models["small"]),
+        fp.prefix_transfer(pair, task),
+        fp.forks(pair, task, fp.top_decisions(rl, tokens, 3), 4),
+        fp.pivotal_tokens(pair, task, searched.reset_index(), confirm=8),
+        fp.step_potential(pair, task, rl[rl.sample_index == 0][:6], separator="a"),
+        fp.minimal_fix(pair, task),
+    ]
+    for step, result in zip(STEPS, results, strict=True):
+        assert list(fp.figures(result)) == list(fp.figures(run, step)) != []
+        for name, table in result._asdict().items():
+            if name != "rollouts":
+                stored = run.table({"curve": "cross_sampling"}.get(name, name), step=step)
+                columns = table.columns.drop("policy", errors="ignore")
+                assert len(table), name
+                pd.testing.assert_frame_equal(stored[columns], table[columns], atol=1e-4)
+    assert run.table("rollouts").rollout_id.is_unique
+
+
+def test_running_again_loads_no_model_and_finds_the_same(run, tmp_path, no_models):
+    again = fp.run(run.record["config"], shutil.copytree(run.folder, tmp_path / "run"))
+    assert again.record["steps"] == run.record["steps"]
+
+
+def test_show_has_every_steps_lines_and_no_undefined_figure(run, command):
+    shown = command("show", run.folder).out
+    assert all(f"\n{step} (" in shown for step in STEPS)
+    assert "nan" not in shown and "<NA>" not in shown
+    assert "too rough to support a claim" in shown
+
+
+@pytest.mark.parametrize("reward", ["False", "True", "len(text) % 3 or 1 / 0"])
+def test_no_gain_and_a_failing_grader_are_said_in_words(config, tmp_path, reward):
+    (tmp_path / "own.py").write_text(f"def score(text, answer):\n    return {reward}\n")
+    small = {
+        "grading.reward": f"{tmp_path}/own.py:score",
+        "problems.limit": 3,
+        "sampling.samples": 2,
+    }
+    run = fp.run(config, tmp_path / "run", small)
+    said = json.dumps([step["findings"] for step in run.steps])
+    assert "no gain to recover" in said and "nothing to fix" in said
+    assert "nan" not in said and "<NA>" not in said
+    assert ("grader failed" in said) == ("/" in reward)
+    assert all(figure.to_json() for figure in fp.figures(run).values())
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("steps.transfer.model=smal", "Did you mean 'small'"),
+        ("models.rl=gpt2", "'rl' cannot name a model"),
+        ("steps.gain_sources.ks=[8]", "pass@8 needs at least 8 samples"),
+        ("steps.cross_sample.gate={js: 0.1}", "`gate` or `gates`, not both"),
+        ("steps.extrapolate.gate={js: [1, 2]}", "For several, use `gates`"),
+        ("steps.cross_sample.gates={kll: 1}", "Did you mean 'kl'"),
+        ("steps.prefix_transfer.cuts=[25]", "less than or equal to 1"),
+        ("steps.cross_sample.control=token", "'positions', 'tokens' or 'both'"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_model_loads(
+    config, command, tmp_path, no_models, assignment, message
+):
+    result = command("run", config, "--out", tmp_path / "run", "--set", assignment)
+    assert result.status == 2 and message in result.err
+
+
+@pytest.fixture(scope="module")
+def qwen(tiny_pair, tmp_path_factory):
+    """Every public pair is a Qwen2."""
+    models, folder, tokenizer = (
+        tiny_pair("qwen2"),
+        tmp_path_factory.mktemp("qwen"),
+        copy.deepcopy(tiny.tokenizer()),
+    )
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    tiny.write_lines(
+        folder / "problems.jsonl", [{"problem": q, "answer": "7"} for q in tiny.QUESTIONS[2:5:2]]
+    )
+    for role in ("base", "rl"):
+        tiny.save(getattr(models, role), folder / role, tokenizer)
+    return folder
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_runs_with_its_own_prompt_and_sampling_on_a_tiny_pair(qwen, tmp_path, name):
+    config = yaml.safe_load(recipe_text(name))
+    load_experiment(config, {})
+    config["pair"] = {role: str(qwen / role) for role in ("base", "rl")}
+    config["models"] = dict.fromkeys(config.get("models", {}), str(qwen / "base"))
+    config["problems"] = str(qwen / "problems.jsonl")
+    config["sampling"] |= {"samples": min(2, config["sampling"]["samples"]), "max_new_tokens": 3}
+    for step in config["steps"]:
+        for options in step.values() if isinstance(step, dict) else ():
+            options.pop("problems", None)
+    run = fp.run(config, tmp_path)
+    assert all(step["state"] == "done" and step["findings"] for step in run.steps)

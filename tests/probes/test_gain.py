@@ -1,0 +1,116 @@
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import planted
+import pytest
+from scipy.stats import entropy
+
+import forkpoint as fp
+from forkpoint.probes.gain_origins import chance_of_passing
+from forkpoint.probes.potential import potential, step_ends
+
+RESPONSES = {
+    "+": ("The answer is 7.", "stop", True),
+    "-": ("The answer is 8.", "stop", False),
+    "t": ("Let me see", "length", False),
+    "f": ("The answer is 8. No, 7", "stop", False),
+    "n": ("Who knows?", "stop", False),
+    "?": ("7", "stop", None),
+}
+
+
+def rollouts(problems):
+    rows = [
+        (str(number), index, *RESPONSES[mark])
+        for number, marks in enumerate(problems)
+        for index, mark in enumerate(marks)
+    ]
+    columns = ["problem_id", "sample_index", "text", "finish", "correct"]
+    return pd.DataFrame(rows, columns=columns).astype({"correct": "boolean"})
+
+
+def explain(base, rl, **options):
+    return fp.gain_sources(planted.task(len(base)), rollouts(base), rollouts(rl), **options)
+
+
+def test_pass_at_k_is_the_share_of_subsets_that_hold_a_right_answer():
+    assert chance_of_passing(2, 5, 2) == pytest.approx(0.7)
+    for right in range(7):
+        for k in range(1, 7):
+            subsets = [min(subset) < right for subset in combinations(range(6), k)]
+            assert chance_of_passing(right, 6, k) == pytest.approx(np.mean(subsets))
+
+
+def test_a_worked_example():
+    found = explain(["+-tt", "--fn", "+---", "----"], ["++++", "++--", "----", "----"])
+    assert found.pass_at_k[["k", "base", "rl"]].values.tolist() == [
+        [1, 2 / 16, 6 / 16],
+        [2, 1 / 4, pytest.approx((1 + 5 / 6) / 4)],
+        [4, 1 / 2, 1 / 2],
+    ]
+    assert found.solved.solved_by.tolist() == ["both", "RL only", "base only", "neither"]
+    assert (16 * found.gain_parts.set_index("part").gain).to_dict() == {
+        "compression": 2,
+        "capability": 2,
+        "truncated": 2,
+        "format": 1,
+        "no answer": 1,
+        "wrong answer": 0,
+    }
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_split_adds_up_to_the_gain(seed):
+    marks = np.random.default_rng(seed).choice(list(RESPONSES), (2, 20, 3))
+    found = explain(*marks)
+    totals = found.gain_parts.groupby("split").gain.sum()
+    assert totals.tolist() == pytest.approx([found.pass_at_k.gain[0]] * 2)
+    assert found.pass_at_k.problems.is_monotonic_decreasing
+
+
+def test_a_model_against_itself_shows_no_gain_at_any_difficulty():
+    rng = np.random.default_rng(0)
+    base, rl = np.where(rng.random((2, 1500, 8)) < rng.random((1500, 1)), "+", "-")
+    # Binning on the measured samples would show about 10 points at each end.
+    table = explain(base, rl).gain_by_difficulty
+    assert len(table) == 5 and table.gain.abs().max() < 0.035 and table.base.is_monotonic_increasing
+
+
+def test_unequal_samples_and_too_large_a_k_are_refused():
+    with pytest.raises(fp.InputError, match="pass@3 needs at least 3 samples"):
+        explain(["+-"], ["++"], ks=[3])
+    with pytest.raises(fp.InputError, match="differ in their problems or in how many"):
+        explain(["+-"], ["+++"])
+
+
+def test_potential_has_its_three_anchors():
+    assert [potential(1, 1), potential(0, 1), potential(0, 0)] == [1, -1, 0]
+
+
+def test_a_step_ends_with_the_token_that_completes_the_separator():
+    assert step_ends([b"a", b".\n", b"\nb", b".", b"c.\n\n.\n\n", b"d"], ".\n\n") == [0, 3, 5]
+
+
+def test_potential_reads_the_true_tokens_along_the_models_own_guesses(tmp_path):
+    after = {"1": {"2": 0.9, "3": 0.1}, "4": {"2": 0.2, "3": 0.8}}
+    base = {">": {"a": 1}, "a": {".": 1}, "=": {"1": 0.7, "4": 0.3}, **after}
+    pair = planted.pair(tmp_path, base, {"=": {"1": 1}, "1": {"2": 1}})
+    task = fp.Task([fp.Problem("0", "?", "12")], planted.task().prompt, planted.task().sampling)
+    written = fp.sample(pair, task, "base")
+
+    def follow(model):
+        options = {"separator": ".", "probe": "=", "samples": 400}
+        return fp.step_potential(pair, task, written, model=model, **options).step_potential
+
+    table = follow("base")
+    assert table.position.tolist() == [0, 2] and follow("rl").potential.tolist() == pytest.approx(
+        [1, 1]
+    )
+    guesses = [(0.7, after["1"]), (0.3, after["4"])]
+    accuracy = sum(p * (0.7 * then["2"]) ** 0.5 for p, then in guesses)
+    confidence = sum(
+        p * np.exp(-(entropy([0.7, 0.3]) + entropy([*then.values()])) / 2) for p, then in guesses
+    )
+    assert table.accuracy.tolist() == pytest.approx([accuracy] * 2, abs=0.03)
+    assert table.confidence.tolist() == pytest.approx([confidence] * 2, abs=0.01)
