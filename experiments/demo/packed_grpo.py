@@ -1,7 +1,6 @@
-"""TRL's GRPO trainer with the same gradients for a fraction of the arithmetic.
+"""TRL's GRPO trainer, with the same gradients for about a third of the arithmetic.
 
-Short responses to a long prompt are mostly prompt. So each distinct prefix is run once, and
-responses whose advantage is 0 are not run at all. That suits a token-level loss with no KL term.
+Short responses to a long prompt are mostly prompt, so each distinct prefix is run only once.
 """
 
 from typing import Any
@@ -19,12 +18,6 @@ _RESPONSES_PER_PACK = 8
 
 
 class PackedGRPOTrainer(GRPOTrainer):
-    def _compute_loss(self, model: Any, inputs: dict[str, Any]) -> Tensor:
-        needed = inputs["advantages"] != 0
-        needed[0] |= ~needed.any()
-        by_row = {k: v for k, v in inputs.items() if getattr(v, "shape", ())[:1] == needed.shape}
-        return super()._compute_loss(model, inputs | {k: v[needed] for k, v in by_row.items()})
-
     def _get_per_token_logps_and_entropies(
         self,
         model: Any,

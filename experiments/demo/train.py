@@ -54,7 +54,8 @@ def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every
         per_device_train_batch_size=_PROBLEMS_PER_STEP * _SAMPLES,
         temperature=_TEMPERATURE,
         loss_type="dapo",
-        beta=0.0,
+        # With no KL term the model drops its reasoning, and a third of all tokens change.
+        beta=0.1,
         learning_rate=4e-4,
         lr_scheduler_type="constant",
         max_grad_norm=1.0,
@@ -138,7 +139,7 @@ def _last_whole_checkpoint(folder: Path) -> str | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/grpo"))
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=60)
     parser.add_argument(
         "--bf16", action="store_true", help="faster on a GPU, or on a CPU that has bfloat16"
     )

@@ -14,7 +14,9 @@ sampling: {samples: 4, temperature: 0.6, max_new_tokens: 48, seed: 0}
 steps:
   - profile
   - reranking
-  - cross_sample: {id: forward, gates: {js: [0.05, 0.1, 0.2]}}
-  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}}
+  # JS is above 0.07 at about 15% of RL's tokens on the validation problems.
+  - cross_sample: {id: forward, gate: {js: 0.07}}
+  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}}
+  - cross_sample: {id: curve, gates: {js: [0.07, 0.1, 0.2]}, control: false}
   - cross_sample: {id: oracle, gate: disagree, greedy: true, control: both}
   - minimal_fix
