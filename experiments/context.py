@@ -31,6 +31,7 @@ from ..workbench.values import digest
 _RESPONSES_PER_SHARD = 32
 _PROFILES_PER_SHARD = 128
 _CONTINUATIONS_PER_SHARD = 512
+_CONTINUED_TOKENS = 1 << 19
 _TOKENS_PER_SHARD = 32_768
 
 
@@ -98,7 +99,9 @@ class Context:
 
         A row sets off about `responses_each` responses at once, which sizes the shards.
         """
-        task, size, parts = self.task, max(1, _CONTINUATIONS_PER_SHARD // responses_each), []
+        task, parts = self.task, []
+        most = min(_CONTINUATIONS_PER_SHARD, _CONTINUED_TOKENS // task.sampling.max_new_tokens)
+        size = max(1, most // responses_each)
         shared = [self.pair.fingerprint(*self.pair.checkpoints), self._how_sampled(), options]
         problems = {
             p.id: (own, p.answer) for p, own in zip(task.problems, self.prompts, strict=True)
@@ -108,16 +111,20 @@ class Context:
                 asked = [problems[problem] for problem in part.problem_id]
                 inputs = [shared, task.grading.fingerprint, asked, part.to_json(orient="values")]
                 work = partial(compute, self.pair, task, part, *options)
-                parts.append(self._cached_if_graded(table, inputs, work))
+                parts.append(self._cached_and_graded(table, inputs, work))
                 advance(len(part))
         return pd.concat(parts, ignore_index=True)
 
     def sampler(self) -> Sampler:
         return Sampler(self.pair, self.task, self.rollouts, self.cached)
 
-    def decisions(self, role: Role, count: int) -> pd.DataFrame:
+    def decisions(self, role: Role, count: int, graded_only: bool = False) -> pd.DataFrame:
         rollouts = self.plain_rollouts(role)
-        best = [top_decisions(rollouts, tokens, count) for tokens in self.tokens(rollouts)]
+        wanted = rollouts.rollout_id[rollouts.correct.notna() | (not graded_only)]
+        best = [
+            top_decisions(rollouts, tokens[tokens.rollout_id.isin(wanted)], count)
+            for tokens in self.tokens(rollouts)
+        ]
         decisions = rank_decisions(rollouts, pd.concat(best), count)
         self.save("decisions", decisions)
         return decisions
@@ -189,15 +196,21 @@ class Context:
         responses["rollout_id"] = self._scope + responses.rollout_id
         inputs = [responses.to_dict("list"), problems, self.task.grading.fingerprint]
         grade = partial(grade_responses, self.pair, self.task, responses)
-        return self._cached_if_graded("rollouts", inputs, grade)
+        return self._cached_and_graded("rollouts", inputs, grade)
 
-    def _cached_if_graded(
+    def _cached_and_graded(
         self, table: str, inputs: Any, compute: Callable[[], pd.DataFrame]
     ) -> pd.DataFrame:
         """A failure of the grader may have been passing, such as a reward's server being down."""
         stored = self._load(table, inputs)
-        if stored is not None and _has_failures(stored):
-            self._write(table, inputs, compute())
+        if stored is not None and "grade_error" in stored and stored.grade_error.notna().any():
+            failed = stored[stored.grade_error.notna()]
+            prompts = {problem.problem_id: problem.prompt_ids for problem in self.prompts}
+            asked = failed.assign(prompt_ids=failed.problem_id.map(prompts))
+            regraded = grade_responses(self.pair, self.task, asked, table).set_index(failed.index)
+            self._write(
+                table, inputs, pd.concat([stored.drop(failed.index), regraded]).sort_index()
+            )
         return self.cached(table, inputs, compute)
 
     def _vocabulary(self) -> None:
@@ -213,12 +226,6 @@ class Context:
     def _write(self, table: str, inputs: Any, frame: pd.DataFrame) -> None:
         write_shard(self.folder / shard_name(table, digest(inputs)), table, frame)
         self.computed = True
-
-
-def _has_failures(frame: pd.DataFrame) -> bool:
-    if "grade_error" in frame:
-        return bool(frame.grade_error.notna().any())
-    return "ungraded" in frame and bool(frame.ungraded.any())
 
 
 def _identity(rollouts: pd.DataFrame) -> dict[Any, Any]:

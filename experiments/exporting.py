@@ -14,7 +14,8 @@ from .steps.export import Export, describe
 def export_run(stored: Run, out: Path, step_id: str | None, options: dict[str, Any]) -> str:
     """Write the dataset of one of a run's export steps, with some options changed.
 
-    That needs no model. A run with no finished export step gets one first. Returns the finding.
+    That needs no model if a finished export step has the measure; otherwise the run gets one first.
+    Returns the finding.
     """
     if out.is_dir() or out.resolve() == stored.folder / RECORD:
         raise InputError(
@@ -30,6 +31,10 @@ def export_run(stored: Run, out: Path, step_id: str | None, options: dict[str, A
     own = entries.get(step_id or next(iter(entries), ""), {})
     [step] = parse_experiment(config | {"steps": [{"export": own | options}]}, Path()).steps
     assert isinstance(step, Export)
+    if own and "rl" in step.roles and "rl" not in Export.model_validate(own).roles:
+        # That step's data was never scored by the RL model, so this gate needs a step of its own.
+        options = own | options | {"id": f"{step.id}_with_rl"}
+        step, own = step.model_copy(update={"id": options["id"]}), entries.get(options["id"], {})
     if not any(s["id"] == step.id and s["state"] == "done" for s in stored.steps):
         steps = config["steps"] + ([] if own else [{"export": options | {"id": step.id}}])
         stored = execute(

@@ -10,10 +10,12 @@ from ..workbench.grading.grader import grader_for
 from ..workbench.models.spec import PairSpec
 from ..workbench.problems.reader import Problem, ProblemSource, oddities
 from ..workbench.prompts import Prompt
+from ..workbench.statistics import FEW_PROBLEMS
 from ..workbench.task import Task
 from ..workbench.values import digest
 from .config import Experiment
 from .steps import Profile, Step
+from .steps.step import counted
 
 if TYPE_CHECKING:
     from ..workbench.models.pair import ModelPair
@@ -32,6 +34,12 @@ def make_plan(experiment: Experiment, folder: Path) -> Plan:
         s.id: s.problems or experiment.problems for s in experiment.steps if s.needs_problems
     }
     warnings = [note for source in sources.values() for note in oddities(read(source))]
+    for source in sources.values():
+        if (count := len(read(source))) < FEW_PROBLEMS:
+            warnings.append(
+                f"With only {counted(count, 'problem')}, intervals are too rough to support a "
+                f"claim. Use {FEW_PROBLEMS} or more."
+            )
     grader_for(experiment.grading).check()
 
     from ..workbench.models.pair import ModelPair
@@ -65,12 +73,19 @@ def make_plan(experiment: Experiment, folder: Path) -> Plan:
         scope = _scope(experiment, step, pair, task, read)
         if name := step.further_model:
             pair.require("rl")
-            pair = pair.with_model(name, experiment.models[name])
+            narrow, pair = pair, pair.with_model(name, experiment.models[name])
+            # A further model can change how the pair's own responses end, or their dtype.
+            if _terms(pair) != _terms(narrow):
+                scope += f"{digest(_terms(pair))[:6]}/"
         context = Context(folder, step.id, pair, task, scope, (profile.top_k, profile.top_p))
         step.check(context)
         warnings += _context_warnings(context)
         steps.append((step, context))
     return Plan(steps, warnings)
+
+
+def _terms(pair: "ModelPair") -> list[Any]:
+    return [sorted(pair.end_tokens), pair.context_length, pair.precision]
 
 
 def _scope(

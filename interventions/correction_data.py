@@ -19,9 +19,18 @@ from .formats import MEASURE_COLUMNS
 
 
 def corrections(
-    pair: ModelPair, rollouts: pd.DataFrame, *, max_problems: int = 50, keep_shortest: float = 0.8
+    pair: ModelPair,
+    rollouts: pd.DataFrame,
+    *,
+    max_problems: int = 50,
+    keep_shortest: float = 0.8,
+    with_rl: bool = False,
 ) -> pd.DataFrame:
-    """The `corrections` table, from graded base rollouts. Empty if no outcomes are mixed."""
+    """The `corrections` table, from graded base rollouts. Empty if no outcomes are mixed.
+
+    `with_rl` scores them with the RL model too, for the gates that compare the two.
+    """
+    pair.require("rl" if with_rl else "base")
     if others := sorted(set(rollouts.policy) - {"base"}):
         raise InputError(
             f"Corrections are made from base rollouts, and these include '{others[0]}'. "
@@ -31,7 +40,7 @@ def corrections(
         raise InputError(
             "max_problems must be at least 1, and keep_shortest above 0 and at most 1."
         )
-    return with_measures(pair, select(rollouts, max_problems, keep_shortest))
+    return with_measures(pair, select(rollouts, max_problems, keep_shortest), with_rl)
 
 
 def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> pd.DataFrame:
@@ -57,9 +66,9 @@ def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> p
     return kept.assign(advantage=(kept.reward - rewards.transform("mean")) / spread)
 
 
-def with_measures(pair: ModelPair, selected: pd.DataFrame) -> pd.DataFrame:
+def with_measures(pair: ModelPair, selected: pd.DataFrame, with_rl: bool) -> pd.DataFrame:
     rows = selected.to_dict("records")
-    kinds = [k for k in MEASURE_COLUMNS if set(roles_for(k, "base")) <= set(pair.checkpoints)]
+    kinds = [k for k in MEASURE_COLUMNS if with_rl or "rl" not in roles_for(k, "base")]
     for kind, measured in measure_responses(pair, selected, kinds, "base").items() if rows else ():
         for row, values in zip(rows, measured, strict=True):
             row[MEASURE_COLUMNS[kind]] = values

@@ -64,7 +64,8 @@ def cross_sample(
         raise InputError(f"'{direction}' is not a direction. Use 'forward' or 'reverse'.")
     if not gates or not all(isinstance(one, Gate) for one in gates):
         raise InputError(f"{gate!r} is not a gate. Write it as Gate(js=0.1), or a list of such.")
-    if not np.ndim(budgets) or not len(budgets) or any(b is not None and b < 0 for b in budgets):  # type: ignore[arg-type]
+    caps = list(budgets) if np.ndim(budgets) == 1 else []  # type: ignore[arg-type]
+    if not caps or not all(c is None or (isinstance(c, int | np.integer) and c >= 0) for c in caps):
         raise InputError("Give `budgets` as a list of counts from 0, with None for no limit.")
     if control not in tuple(_CONTROLS):
         raise InputError(
@@ -90,7 +91,7 @@ def sweep(
     ]
     sampler.sample([*plain, *(arm.policy for arm in arms)])
     for arm in arms:
-        if "positions" in _CONTROLS[control]:
+        if "positions" in _CONTROLS[control] and arm.gate.kind != "random":
             arm.controls["positions"] = _random_positions(sampler, arm.policy)
         if "tokens" in _CONTROLS[control]:
             arm.controls["tokens"] = replace(arm.policy, instead=RANDOM_TOKEN)

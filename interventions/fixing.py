@@ -4,9 +4,13 @@ The base decodes greedily, and takes RL's top token at a set of positions. Those
 disagree on RL's greedy response reproduce that response. The set is then shrunk by delta
 debugging. Every candidate is replayed from the prompt, since the text after a dropped switch
 changes. What is left is minimal, in that no member can be dropped; it need not be the smallest.
+
+Any switch starts a new text, and the search keeps the luckiest of many. So the base also samples
+on from each fix, and from its own token at the first switch: a fix by luck does no better.
 """
 
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +19,16 @@ import pandas as pd
 from ..workbench.charts import Chart, Series
 from ..workbench.continuations import Start, finish, in_rounds, problems_of
 from ..workbench.engine.policy import Policy
+from ..workbench.errors import require_counts
 from ..workbench.models.pair import ModelPair
 from ..workbench.rollouts import roll_out
 from ..workbench.storage.tables import make_table
-from ..workbench.task import Task
+from ..workbench.task import EncodedProblem, Task
 
 Positions = tuple[int, ...]
 _SCRIPTED = Policy("base", scripted=True)
 _FIRST_PARTS = 4
+_CONFIRMING_TEMPERATURE = 0.6
 
 
 class MinimalFixes(NamedTuple):
@@ -43,12 +49,26 @@ class MinimalFixes(NamedTuple):
         ]
 
 
-def minimal_fix(pair: ModelPair, task: Task) -> MinimalFixes:
-    """Find a fix for each problem that greedy base gets wrong and greedy RL gets right."""
+def minimal_fix(
+    pair: ModelPair,
+    task: Task,
+    *,
+    max_problems: int | None = None,
+    max_replays: int = 500,
+    confirm: int = 8,
+) -> MinimalFixes:
+    """Find a fix for each problem that greedy base gets wrong and greedy RL gets right.
+
+    A problem's search ends with the round that reaches `max_replays`. Each fix is then tried with
+    `confirm` sampled continuations.
+    """
+    require_counts(max_replays=max_replays, confirm=confirm)
+    require_counts(max_problems=1 if max_problems is None else max_problems)
     pair.require("rl")
     task.require_answers("A minimal fix")
     rollouts = roll_out(pair, task.greedy(), [Policy("base"), Policy("rl")])
-    return MinimalFixes(find_fixes(pair, task.greedy(), fixable(rollouts)), rollouts)
+    solved = fixable(rollouts)[:max_problems]
+    return MinimalFixes(find_fixes(pair, task.greedy(), solved, max_replays, confirm), rollouts)
 
 
 def fixable(rollouts: pd.DataFrame) -> pd.DataFrame:
@@ -82,35 +102,61 @@ def shrink(
     return None
 
 
-def find_fixes(pair: ModelPair, task: Task, solved: pd.DataFrame) -> pd.DataFrame:
+def find_fixes(
+    pair: ModelPair, task: Task, solved: pd.DataFrame, max_replays: int, confirm: int
+) -> pd.DataFrame:
     """The `minimal_fixes` table, for some rows of `fixable`. The task must be greedy."""
-    problems = problems_of(pair, task, solved)
+    problems, cut_short = problems_of(pair, task, solved), set[int]()
     replays: list[list[dict[Any, Any]]] = [[] for _ in problems]
 
     def replay(candidates: list[tuple[int, Positions]]) -> list[Positions | None]:
-        starts = [
-            Start(problems[n], (), _SCRIPTED, switch_at=frozenset(at)) for n, at in candidates
-        ]
-        rows = finish(pair, task, starts).to_dict("records")
-        for (number, _), row in zip(candidates, rows, strict=True):
+        cut_short.update(n for n, _ in candidates if len(replays[n]) >= max_replays)
+        allowed = [(n, at) for n, at in candidates if n not in cut_short]
+        starts = [Start(problems[n], (), _SCRIPTED, switch_at=frozenset(at)) for n, at in allowed]
+        rows = dict(zip(allowed, finish(pair, task, starts).to_dict("records"), strict=True))
+        for (number, _), row in rows.items():
             replays[number].append(row)
-        return [_switches_if_right(row) for row in rows]
+        return [_switches_if_right(rows[c]) if c in rows else None for c in candidates]
 
     # Switching everywhere follows RL, and its replay reports just the disagreements.
     fixes = in_rounds([shrink(tuple(range(len(ids)))) for ids in solved.token_ids], replay)
     rows = []
-    for failure, fix, own in zip(solved.to_dict("records"), fixes, replays, strict=True):
+    for number, failure in enumerate(solved.to_dict("records")):
+        fix, own = fixes[number], replays[number]
         # A rounding tie or a failing grader can keep a replay from repeating RL's success.
         fixed = next(row for row in own if _switches_if_right(row) == fix)
         rows.append(
             fixed
             | {"base_text": failure["base_text"], "marked_text": _marked(pair.tokenizer, fixed)}
             | {"start_size": len(own[0]["switch_positions"]), "size": fix and len(fix)}
+            | {"minimal": fix is not None and number not in cut_short}
             | {"positions": fixed["switch_positions"], "tokens_base": fixed["replaced"]}
             | {"tokens_rl": fixed["token_ids"][fixed["switch_positions"]]}
             | {"replays": len(own), "ungraded": sum(pd.isna(row["correct"]) for row in own)}
         )
+    _confirm(
+        pair,
+        task,
+        [(p, row) for p, row in zip(problems, rows, strict=True) if row["size"]],
+        confirm,
+    )
     return make_table("minimal_fixes", rows)
+
+
+def _confirm(
+    pair: ModelPair, task: Task, fixes: list[tuple[EncodedProblem, dict[Any, Any]]], samples: int
+) -> None:
+    """Give each row the base's chance of success without its fix and with it."""
+    starts = []
+    for problem, row in fixes:
+        ids, at = row["token_ids"], row["positions"]
+        for prefix in ([*ids[: at[0]], row["tokens_base"][0]], ids[: at[-1] + 1]):
+            starts += [Start(problem, prefix, Policy("base"), n, "fix") for n in range(samples)]
+    warm = {"temperature": _CONFIRMING_TEMPERATURE}
+    finished = finish(pair, replace(task, sampling=task.sampling.model_copy(update=warm)), starts)
+    chances = finished.correct.astype(float).groupby(finished.index // samples).mean().to_numpy()
+    for (_, row), (without, with_fix) in zip(fixes, chances.reshape(-1, 2), strict=True):
+        row |= {"chance_without": without, "chance_with": with_fix}
 
 
 def _switches_if_right(row: dict[Any, Any]) -> Positions | None:

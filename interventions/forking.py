@@ -58,6 +58,8 @@ def forks(pair: ModelPair, task: Task, decisions: pd.DataFrame, samples: int = 1
     require_counts(samples=samples)
     if not isinstance(decisions, pd.DataFrame) or "context_ids" not in decisions or decisions.empty:
         raise InputError("There is no decision to fork. Pass what `top_decisions` returned.")
+    if not decisions.case.is_unique:
+        raise InputError("Some decisions share a `case` number. Give each its own.")
     pair.require("rl")
     task.require_answers("Forking")
     return summarise(decisions, continue_forks(pair, task, decisions, samples))
@@ -66,7 +68,7 @@ def forks(pair: ModelPair, task: Task, decisions: pd.DataFrame, samples: int = 1
 def continue_forks(
     pair: ModelPair, task: Task, decisions: pd.DataFrame, samples: int
 ) -> pd.DataFrame:
-    starts, labels = [], []
+    starts, labels, samples = [], [], samples if task.sampling.temperature else 1
     for row, problem in zip(
         decisions.to_dict("records"), problems_of(pair, task, decisions), strict=True
     ):

@@ -26,8 +26,8 @@ MEASURE_COLUMNS: dict[GateKind, str] = {
 
 def export(
     corrections: pd.DataFrame, path: str | Path, gate: Gate, *, format: Format = "reasonmaxxer"
-) -> dict[str, int]:
-    """Write the `corrections` table, gated. Returns what the file holds, as counts."""
+) -> dict[str, Any]:
+    """Write the `corrections` table, gated. Returns counts of what it holds, and the threshold."""
     if format != "reasonmaxxer":
         raise InputError(f"There is no format '{format}'. Use: reasonmaxxer.")
     if not isinstance(gate, Gate):
@@ -39,6 +39,7 @@ def export(
     with atomic(Path(path)) as partial:
         partial.write_text(json.dumps({"rollouts": rollouts}) + "\n", encoding="utf-8")
     return {
+        "threshold": gate.threshold if rows else None,
         "problems": corrections.problem_id.nunique(),
         "rollouts": len(rollouts),
         "rollouts_without_advantage": sum(row["advantage"] == 0 for row in rollouts),
@@ -54,8 +55,8 @@ def _measure(row: dict[Any, Any], gate: Gate) -> Float[np.ndarray, " pos"]:
         return uniform([key], range(len(row["token_ids"])), Stream.GATE)
     if row[MEASURE_COLUMNS[gate.kind]] is None:
         raise InputError(
-            f"A {gate.kind} gate needs the RL model, and this data was made without one. Set "
-            "`pair.rl` and make it again, or gate on entropy or surprisal."
+            f"A {gate.kind} gate needs the RL model, and this data was made without it. Pass "
+            "`with_rl=True` to `corrections`, or gate on entropy or surprisal."
         )
     return np.asarray(row[MEASURE_COLUMNS[gate.kind]], dtype=float)
 

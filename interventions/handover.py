@@ -73,7 +73,7 @@ def summarise(rollouts: pd.DataFrame, continuations: pd.DataFrame) -> PrefixTran
         ]:
             rows.append(
                 {"writer": other_role(finisher), "finisher": finisher, "cut": cut}
-                | {"n": own.correct.count(), "problems": own.problem_id.nunique()}
+                | {"n": own.correct.count(), "problems": scores.graded_problems(own)}
                 | scores.accuracy(own).columns("accuracy", "")
                 | scores.gain(alone, own).columns("over_finisher")
             )

@@ -13,7 +13,7 @@ import pandas as pd
 from ..workbench.charts import Chart, Series
 from ..workbench.continuations import Start, finish, in_rounds, problems_of
 from ..workbench.engine.policy import Policy
-from ..workbench.errors import InputError, as_numbers, require_counts
+from ..workbench.errors import InputError, require_between, require_columns, require_counts
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.spec import Role
 from ..workbench.statistics import share_difference, wilson
@@ -51,7 +51,8 @@ def pivotal_tokens(
 ) -> PivotalTokens:
     """Search each rollout, with `samples` continuations of a prefix by `model`, then `confirm`."""
     require_counts(samples=samples, confirm=confirm)
-    as_numbers("threshold", threshold, 0.001, 1)
+    require_between("threshold", threshold, 0.001, 1)
+    require_columns(rollouts, "sample", "rollout_id", "problem_id", "prompt_ids", "token_ids")
     if rollouts.empty or not rollouts.rollout_id.is_unique:
         raise InputError("The rollouts are empty or share a rollout_id. Give each one its own.")
     pair.require(model)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..workbench.charts import Chart, Series
-from ..workbench.errors import InputError, require_counts
+from ..workbench.errors import InputError, require_columns, require_counts
 from ..workbench.grading.extraction import extract_answer, last_number
 from ..workbench.grading.grader import grade
 from ..workbench.statistics import mean, ratio
@@ -55,6 +55,8 @@ def gain_sources(
     task: Task, base: pd.DataFrame, rl: pd.DataFrame, *, ks: Sequence[int] | None = None
 ) -> GainSources:
     """Compare two models' graded rollouts. `ks` defaults to powers of two. Runs no model."""
+    for own in (base, rl):
+        require_columns(own, "sample", "problem_id", "sample_index", "text", "finish", "correct")
     sizes = [rollouts.groupby("problem_id").size() for rollouts in (base, rl)]
     if base.empty or not sizes[0].equals(sizes[1]):
         raise InputError(
@@ -170,7 +172,10 @@ def _failure(text: str, finish: str, gold: str | None) -> str:
 
 
 def _parts(solved: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame) -> pd.DataFrame:
-    """Two ways to split the gain. The parts of each add up to it."""
+    """Two splits whose parts add up to the gain, and bounds on what length and format explain.
+
+    A split is net, so RL's own new truncations can hide those that it removed. A bound is not.
+    """
     change, each = (
         solved.right_rl / solved.n_rl - solved.right_base / solved.n_base,
         np.ones(len(solved)),
@@ -179,6 +184,8 @@ def _parts(solved: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame) -> pd.Dat
         ("reach", "compression"): ratio(change * (solved.right_base > 0), each),
         ("reach", "capability"): ratio(change * (solved.right_base == 0), each),
     } | {("failure", kind): ratio(base[kind] - rl[kind], each) for kind in FAILURES}
+    for kind in ("truncated", "format"):
+        estimates["bound", f"{kind} at most"] = ratio(change.clip(0, base[kind]), each)
     rows = [
         {"split": split, "part": part} | estimate.columns("gain", "")
         for (split, part), estimate in estimates.items()

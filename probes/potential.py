@@ -7,10 +7,12 @@ After each step, the model is asked for its answer at once. Over the true answer
 import re
 from collections import deque
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 from torch import Tensor
 
 from ..workbench import divergence
@@ -22,17 +24,26 @@ from ..workbench.engine.scoring import score
 from ..workbench.engine.session import running
 from ..workbench.engine.stopping import StopRule
 from ..workbench.engine.tree import shared_length
-from ..workbench.errors import InputError, require_counts
+from ..workbench.errors import InputError, require_columns, require_counts
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.spec import Role
 from ..workbench.models.vocabulary import token_bytes
 from ..workbench.statistics import mean
 from ..workbench.storage.tables import make_table
-from ..workbench.task import Task
+from ..workbench.task import EncodedProblem, Task
 
 SOLVED = 0.9
 _ANSWER_TOKENS = 10
+_TOKENS_AT_ONCE = 1 << 19  # Each step's prefix is copied for every guess and answer token.
+
+
+class _Step(NamedTuple):
+    row: dict[Any, Any]
+    problem: EncodedProblem
+    prefix: Int[np.ndarray, " pos"]
+    """The response so far, and the probe."""
+    answer: list[int]
 
 
 class StepPotential(NamedTuple):
@@ -62,34 +73,40 @@ def step_potential(
     separator: str = ".\n\n",
     probe: str = "**Final Answer**\n\\boxed{",
     samples: int = 5,
+    max_steps: int = 32,
 ) -> StepPotential:
-    """One model's potential at the start of each rollout, and after each `separator` in it."""
-    require_counts(samples=samples)
+    """One model's potential at the start of each rollout, and after each `separator` in it.
+
+    Of more than `max_steps` steps, that many are taken, evenly spaced.
+    """
+    require_counts(samples=samples, max_steps=max_steps)
+    require_columns(rollouts, "sample", "rollout_id", "problem_id", "prompt_ids", "token_ids")
     if not separator:
         raise InputError("The separator is empty. Give the text that ends a step.")
     pair.require(model)
     golds = {problem.id: problem.answer for problem in task.problems}
-    spelling, steps, starts, answers = token_bytes(pair.tokenizer, pair.vocab_size), [], [], []
+    spelling, steps = token_bytes(pair.tokenizer, pair.vocab_size), []
     for row, problem in zip(
         rollouts.to_dict("records"), problems_of(pair, task, rollouts), strict=True
     ):
         if not (gold := golds[problem.problem_id]):
             continue
         asking, answer = _tokenised(pair.tokenizer, probe, gold)
-        ids = list(row["token_ids"])
-        for done, position in enumerate(step_ends([spelling[t] for t in ids], separator)):
-            prefix = [*ids[:position], *asking]
+        ends = step_ends([spelling[token] for token in row["token_ids"]], separator)
+        for done in np.unique(np.linspace(0, len(ends) - 1, max_steps + 1).round().astype(int)):
+            prefix = np.array([*row["token_ids"][: ends[done]], *asking], dtype=np.int64)
             if len(problem.prompt_ids) + len(prefix) + len(answer) <= pair.context_length:
-                steps.append(row | {"steps_done": done, "position": position, "length": len(ids)})
-                fork = ("potential", prefix)
-                starts += [Start(problem, prefix, Policy(model), n, fork) for n in range(samples)]
-                answers += [answer] * samples
-    if steps:
-        logp, entropy = _read(pair.model(model), _guess(pair, task, starts, answers), answers)
-        accuracy, confidence = (np.exp(f).reshape(-1, samples).mean(1) for f in (logp, -entropy))
-        for row, a, c in zip(steps, accuracy, confidence, strict=True):
-            row |= {"accuracy": a, "confidence": c, "potential": potential(a, c)}
-    return StepPotential(make_table("step_potential", steps))
+                place = {
+                    "steps_done": done,
+                    "position": ends[done],
+                    "length": len(row["token_ids"]),
+                }
+                steps.append(_Step(row | place, problem, prefix, answer))
+    digits = [token for token, spelt in enumerate(spelling) if spelt[:1].isdigit()]
+    batches = np.cumsum([len(step.prefix) for step in steps]) // _TOKENS_AT_ONCE
+    for _, batch in groupby(zip(batches, steps, strict=True), key=lambda entry: entry[0]):
+        _measure(pair, task, model, [step for _, step in batch], samples, digits)
+    return StepPotential(make_table("step_potential", [step.row for step in steps]))
 
 
 def potential(accuracy: float, confidence: float) -> float:
@@ -108,46 +125,77 @@ def _tokenised(tokenizer: Any, probe: str, gold: str) -> tuple[list[int], list[i
     """Together, since the probe's last character may belong to the answer's first token."""
     alone, both = (tokenizer.encode(t, add_special_tokens=False) for t in (probe, probe + gold))
     split = min(shared_length(alone, both), len(both) - 1)
-    return both[:split], both[split : split + _ANSWER_TOKENS]
+    return both[:split], both[split:]
+
+
+def _measure(
+    pair: ModelPair, task: Task, role: Role, steps: list[_Step], samples: int, digits: list[int]
+) -> None:
+    """Add the three figures to each step's row."""
+    asked = []
+    for number, (step, guesses) in enumerate(
+        zip(steps, _guess(pair, task, role, steps, samples), strict=True)
+    ):
+        start = np.concatenate([step.problem.prompt_ids, step.prefix])
+        asked += [
+            (number, index, np.append(start, guess[:at]).astype(np.int64), [true])
+            for index, guess in enumerate(guesses)
+            for at, true in enumerate(step.answer[:_ANSWER_TOKENS])
+        ]
+        asked.append((number, -1, np.concatenate([start, step.answer]), [0]))
+    table = pd.DataFrame(asked, columns=["step", "guess", "prompt_ids", "token_ids"])
+    means = _read(pair.model(role), table, digits).groupby([table.step, table.guess]).mean()
+    for number, step in enumerate(steps):
+        own = means.loc[[(number, index) for index in range(samples)]]
+        # A model that is sure of 75 gives the 7 of a true answer all its probability.
+        goes_on = means.digit_next[number, -1] if step.answer[-1] in digits else 0
+        accuracy, confidence = np.exp(own.logp).mean() * (1 - goes_on), np.exp(-own.entropy).mean()
+        step.row.update(
+            accuracy=accuracy, confidence=confidence, potential=potential(accuracy, confidence)
+        )
 
 
 def _guess(
-    pair: ModelPair, task: Task, starts: list[Start], answers: list[list[int]]
-) -> list[list[int]]:
-    """Each start with the model's own answer, which is needed up to the true one's last token."""
+    pair: ModelPair, task: Task, role: Role, steps: list[_Step], samples: int
+) -> list[list[list[int]]]:
+    """For each step, the model's own answers, as far as the true one's last token but one."""
     responses = [
-        start.response(task.sampling.seed, len(start.prefix) + len(answer) - 1)
-        for start, answer in zip(starts, answers, strict=True)
+        [
+            Start(s.problem, s.prefix.tolist(), Policy(role), n, ("potential", s.prefix)).response(
+                task.sampling.seed, len(s.prefix) + len(s.answer[:_ANSWER_TOKENS]) - 1
+            )
+            for n in range(samples)
+        ]
+        for s in steps
     ]
-    if queue := deque(r for r in responses if r.limit > len(r.token_ids)):
+    if queue := deque(r for own in responses for r in own if r.limit > len(r.token_ids)):
         never = StopRule(pair.tokenizer, frozenset(), ())
         decode(pair, queue, task.sampling, never, lambda response: None)
-    return [[*response.prompt_ids, *response.token_ids] for response in responses]
+    return [
+        [response.token_ids[len(step.prefix) :] for response in own]
+        for step, own in zip(steps, responses, strict=True)
+    ]
 
 
-def _read(model: Model, texts: list[list[int]], answers: list[list[int]]) -> np.ndarray:
-    """For each text, the mean log-probability of the true answer's tokens, and the mean entropy."""
+def _read(model: Model, asked: pd.DataFrame, digits: list[int]) -> pd.DataFrame:
+    """After each `prompt_ids`: its token's log-probability, the entropy, and a digit's chance."""
+    digit_ids = model.ids(digits)
 
     def figures(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
         own = divergence.distribution(logits[:, : model.vocab_size])
-        logp = own.log_probs.gather(-1, tokens[:, None])[:, 0]
-        return {"logp": logp, "entropy": divergence.entropy(own)}
-
-    asked = pd.DataFrame(
-        {
-            "text": number,
-            "prompt_ids": text[: len(text) + 1 - len(answer) + at],
-            "token_ids": [true],
+        return {
+            "logp": own.log_probs.gather(-1, tokens[:, None])[:, 0],
+            "entropy": divergence.entropy(own),
+            "digit_next": own.probs[:, digit_ids].sum(-1).clamp_max(1),
         }
-        for number, (text, answer) in enumerate(zip(texts, answers, strict=True))
-        for at, true in enumerate(answer)
-    )
-    values = np.zeros((len(asked), 2))
+
+    rows = {}
     with running(model):
         for scored in score([model], asked):
             found = scored.reduce(figures)
             for row, [at] in scored.pairs_of.items():
-                values[row] = found["logp"][at], found["entropy"][at]
-    if np.isnan(values).any():
+                rows[row] = {name: float(values[at]) for name, values in found.items()}
+    table = pd.DataFrame.from_dict(rows, orient="index").sort_index()
+    if table.logp.isna().any():
         raise model.not_finite("while it was asked for its answer")
-    return pd.DataFrame(values).groupby(asked.text).mean().to_numpy().T
+    return table

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..workbench.charts import Chart
-from ..workbench.errors import InputError, as_numbers
+from ..workbench.errors import InputError, require_between, require_columns
 from ..workbench.statistics import Estimate
 from ..workbench.storage.tables import as_table, make_table
 from .decisions import top_token
@@ -64,7 +64,8 @@ def breakdown(
 
     A position is changed if its JS is above `cutoff`: with `truncated`, its JS after top-p.
     """
-    as_numbers("cutoff", cutoff, 0, 1)
+    require_between("cutoff", cutoff, 0, 1)
+    require_columns(rollouts, "sample", "rollout_id", "token_ids")
     by_id = rollouts.assign(length=rollouts.token_ids.map(len)).set_index("rollout_id")
     for column, default in (("problem_id", by_id.index), ("correct", None)):
         by_id[column] = by_id.get(column, default)
@@ -72,6 +73,7 @@ def breakdown(
     tally, detector = Tally(len(problems)), EntropyDetector(len(problems))
     sums: dict[str, pd.DataFrame] = {}
     for shard in [tokens] if isinstance(tokens, pd.DataFrame) else tokens:
+        require_columns(shard, "profile", "rollout_id", "js_top_p")
         if not shard.rollout_id.isin(by_id.index).all():
             raise InputError(
                 "The tokens are not of these rollouts. Pass the ones that you profiled."
@@ -119,6 +121,7 @@ def _tally_all(tally: Tally, tokens: pd.DataFrame) -> None:
         Bins(["all"], np.zeros(len(tokens), int)),
         **sizes,
         **traits,
+        **{f"surprising_{role}": surprisals[f"surprisal_{role}"] > 1 for role in ("base", "rl")},
         near_zero=tokens.js < NEAR_ZERO_JS,
         near_zero_top_p=tokens.js_top_p < NEAR_ZERO_JS,
         top_differs=tokens.token_base != tokens.token_rl,

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..workbench import divergence
 from ..workbench.engine.scoring import score
 from ..workbench.engine.session import running
-from ..workbench.errors import InputError, as_numbers
+from ..workbench.errors import InputError, require_between
 from ..workbench.models.model import Model
 from ..workbench.models.pair import ModelPair
 from ..workbench.rollouts import require_scorable
@@ -44,7 +44,7 @@ def profile_with_progress(
 ) -> pd.DataFrame:
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
-    as_numbers("top_p", top_p, 0.001, 1)
+    require_between("top_p", top_p, 0.001, 1)
     pair.require("rl")
     require_scorable(pair, rollouts)
     base, rl = pair.model("base"), pair.model("rl")

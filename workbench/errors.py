@@ -25,6 +25,16 @@ def require_counts(**counts: object) -> None:
             raise InputError(f"`{name}` is {count!r}. Give a whole number, at least 1.")
 
 
+def require_columns(frame: Any, source: str, *names: str) -> None:
+    if missing := [name for name in names if name not in getattr(frame, "columns", ())]:
+        raise InputError(f"There is no column '{missing[0]}'. Pass what `{source}` returned.")
+
+
+def require_between(name: str, given: Any, least: float, most: float) -> None:
+    if not isinstance(given, Real) or not least <= float(given) <= most:
+        raise InputError(f"`{name}` is {given!r}. Give a number from {least:g} to {most:g}.")
+
+
 def as_numbers(name: str, given: Any, least: float = -inf, most: float = inf) -> list[float]:
     """A number or a list of them as a list without repeats, each finite and within bounds."""
     numbers = list(given) if isinstance(given, Iterable) else [given]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
+from .errors import InputError
 from .values import Value
 
 GateKind = Literal["js", "kl", "entropy", "log_ratio", "disagree", "surprisal", "random"]
@@ -114,6 +115,10 @@ class Gate(Value):
         return self.at(float(np.percentile(np.asarray(measures, float), self.percentile)))
 
     def at(self, threshold: float) -> "Gate":
+        if self.up_to is not None and self.up_to <= threshold:
+            raise InputError(
+                f"The gate {self} starts at {threshold:.3g}, so nothing fires. Raise `up_to`."
+            )
         return self.model_copy(update={self.kind: float(f"{threshold:.6g}")})
 
     def fires(self, measure: Any) -> Any:

@@ -108,7 +108,9 @@ def response_row(
     }
 
 
-def grade_responses(pair: ModelPair, task: Task, responses: pd.DataFrame) -> pd.DataFrame:
+def grade_responses(
+    pair: ModelPair, task: Task, responses: pd.DataFrame, table: str = "rollouts"
+) -> pd.DataFrame:
     grader, problems = grader_for(task.grading), {p.id: p for p in task.problems}
     rows = []
     for row in responses.to_dict("records"):
@@ -123,7 +125,7 @@ def grade_responses(pair: ModelPair, task: Task, responses: pd.DataFrame) -> pd.
             text = f"<think>{text}"
         verdict = grader.grade(text, problem.answer, problem.question, truncated)
         rows.append(row | verdict._asdict())
-    return make_table("rollouts", rows)
+    return make_table(table, rows)
 
 
 def require_scorable(pair: ModelPair, rollouts: pd.DataFrame) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from .statistics import UNDEFINED, Estimate, bootstrap, ratio
 
@@ -15,7 +16,7 @@ def accuracy(rollouts: pd.DataFrame) -> Estimate:
 
 def gain(base: pd.DataFrame, rl: pd.DataFrame) -> Estimate:
     """RL's accuracy minus the base's, paired by problem."""
-    return bootstrap(lambda b, nb, r, nr: r / nr - b / nb, *_counts(base), *_counts(rl))
+    return bootstrap(lambda b, nb, r, nr: r / nr - b / nb, *_counts(base, rl))
 
 
 def recovery(mixed: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame) -> Estimate:
@@ -27,9 +28,7 @@ def recovery(mixed: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame) -> Estim
         return UNDEFINED
     return bootstrap(
         lambda m, nm, b, nb, r, nr: (m / nm - b / nb) / (r / nr - b / nb),
-        *_counts(mixed),
-        *_counts(base),
-        *_counts(rl),
+        *_counts(mixed, base, rl),
     )
 
 
@@ -41,7 +40,7 @@ def extra_recovery(
         return UNDEFINED
     return bootstrap(
         lambda m, nm, c, nc, b, nb, r, nr: (m / nm - c / nc) / (r / nr - b / nb),
-        *(column for rollouts in (mixed, control, base, rl) for column in _counts(rollouts)),
+        *_counts(mixed, control, base, rl),
     )
 
 
@@ -53,11 +52,16 @@ def switching(rollouts: pd.DataFrame) -> dict[str, Any]:
         "changed_share": rollouts.changed_tokens.sum() / tokens,
         "switches_per_response": switches / len(rollouts),
         "n": rollouts.correct.count(),
-        "problems": rollouts.problem_id.nunique(),
+        "problems": graded_problems(rollouts),
     }
 
 
-def _counts(rollouts: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Right and graded responses to each problem, in the order of problem ids."""
-    verdicts = rollouts.groupby("problem_id").correct
-    return verdicts.sum().to_numpy(float), verdicts.count().to_numpy(float)
+def graded_problems(rollouts: pd.DataFrame) -> int:
+    return rollouts.problem_id[rollouts.correct.notna()].nunique()
+
+
+def _counts(*policies: pd.DataFrame) -> Float[np.ndarray, "column problem"]:
+    """Each policy's right and graded responses to each problem that has a verdict from any."""
+    counts = [own.groupby("problem_id").correct.agg(["sum", "count"]) for own in policies]
+    table = pd.concat(counts, axis=1).fillna(0).to_numpy(float)
+    return table[table.any(1)].T

@@ -39,6 +39,8 @@ class CrossSample(GradedStep):
     def _by_kind(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        if [] in given.values():
+            raise ValueError("a kind of gate has an empty list. Give it a level, or remove it.")
         return [
             {kind: level}
             for kind, levels in given.items()

@@ -1,7 +1,7 @@
 """`export`: the gated contrastive dataset."""
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
@@ -35,10 +35,12 @@ class Export(GradedStep):
         rollouts = context.plain_rollouts("base")
         selected = select(rollouts, self.max_problems, self.keep_shortest)
         inputs = selected[["rollout_id", "prompt_ids", "token_ids", "correct", "advantage"]]
-        key = [context.pair.fingerprint(*context.pair.checkpoints), inputs.to_dict("list")]
+        key = [context.pair.fingerprint(*self.roles), inputs.to_dict("list")]
         with progress.task(f"Scoring {counted(len(selected), 'rollout')} to export"):
             table = context.cached(
-                "corrections", key, partial(with_measures, context.pair, selected)
+                "corrections",
+                key,
+                partial(with_measures, context.pair, selected, "rl" in self.roles),
             )
         file = f"exports/{self.id}.{self.format}.json"
         counts = export(table, context.folder / file, self.gate, format=self.format)
@@ -48,12 +50,14 @@ class Export(GradedStep):
         )
 
 
-def describe(counts: dict[str, int], gate: Gate) -> str:
+def describe(counts: dict[str, Any], gate: Gate) -> str:
     if not counts["rollouts"]:
         return (
             "The dataset is empty: no problem has both a right and a wrong base response. Raise "
             "`sampling.samples`, or use problems that the base sometimes solves."
         )
+    if gate.percentile is not None:
+        gate = gate.at(counts["threshold"])
     text = (
         f"{counted(counts['rollouts'], 'base rollout')} from "
         f"{counted(counts['problems'], 'problem')} "

@@ -27,7 +27,7 @@ class Forks(GradedStep):
     def run(self, context: "Context") -> Outcome:
         from ...interventions.forking import continue_forks, summarise
 
-        decisions = context.decisions(self.policy, self.decisions)
+        decisions = context.decisions(self.policy, self.decisions, graded_only=True)
         if decisions.empty:
             return Outcome({"decisions": 0}, [f"{NO_DECISION} to fork."])
         continuations = context.in_parts(
@@ -43,7 +43,8 @@ class Forks(GradedStep):
         means, problems = result.means(), decisions.problem_id.nunique()
         findings = [
             f"At {counted(len(decisions), 'decision')} in {counted(problems, 'problem')}, with "
-            f"{counted(self.samples, 'continuation')} in each cell: after the base's token, the "
+            f"{counted(len(continuations) // len(result.forks), 'continuation')} in each cell: "
+            "after the base's token, the "
             f"base is right in {means['base_base'].value:.0%} "
             f"and RL in {means['base_rl'].value:.0%}; "
             f"after RL's token, {means['rl_base'].value:.0%} and {means['rl_rl'].value:.0%}."
@@ -52,13 +53,16 @@ class Forks(GradedStep):
             f"{means['follow_through'].points()}.{few_problems(problems)}",
         ]
         decode, cases = context.pair.tokenizer.decode, decisions.set_index("case")
-        for row in result.by_decision().nlargest(_SHOWN, "choice").to_dict("records"):
+        table, examples = result.by_decision(), []
+        for row in table[table.choice > 0].nlargest(_SHOWN, "choice").to_dict("records"):
             case = cases.loc[row["case"]]
-            findings += [
+            examples.append(
                 f"Problem {row['problem_id']}, after {'...' + decode(case.context_ids[-10:])!r}: "
                 f"{decode([case.token_rl])!r} for {decode([case.token_base])!r} takes the base "
                 f"from {row['base_base']:.0%} to {row['rl_base']:.0%}, "
                 f"and RL from {row['base_rl']:.0%} to {row['rl_rl']:.0%}."
-            ] * (row["choice"] > 0)
+            )
+        if examples:
+            findings += ["The best choices, which being picked as the best flatters:", *examples]
         summary = {"decisions": len(decisions), "problems": problems, **means}
         return Outcome(summary, findings, charts=result.charts())

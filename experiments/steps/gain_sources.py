@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field, PositiveInt
 
-from ...probes.gain_origins import SOLVERS, GainSources, checked_ks, gain_sources
+from ...probes.gain_origins import FAILURES, SOLVERS, GainSources, checked_ks, gain_sources
 from ...workbench.statistics import Estimate
 from .sample import failure_note, gain_sentence
 from .step import GradedStep, Outcome, counted
@@ -53,11 +53,12 @@ class GainSourcesStep(GradedStep):
             + f" With under {_FEW_SAMPLES} samples, that includes problems that the base can solve "
             "and happened not to." * (samples < _FEW_SAMPLES),
             _difficulty(found),
-            f"Fewer truncated responses give {parts['truncated'].points()}, and fewer right "
-            f"answers in the wrong format {parts['format'].points()}: "
-            "at most that much is only length or format. "
-            f"Fewer missing answers give {parts['no answer'].points()}, and fewer wrong ones "
-            f"{parts['wrong answer'].points()}.",
+            f"Of the gain, at most {parts['truncated at most'].points()} can come from the base "
+            f"running out of tokens, and {parts['format at most'].points()} from its right answers "
+            "in the wrong format.",
+            "Net, by the kind of failure that RL removed: "
+            + "; ".join(f"{kind}, {parts[kind].points()}" for kind in FAILURES)
+            + ".",
         ]
         summary = {"gain": gain, "pass_at_k": curve, "solved_by": solvers, "parts": parts}
         return Outcome(summary, findings, charts=found.charts())

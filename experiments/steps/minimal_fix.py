@@ -1,10 +1,12 @@
 """`minimal_fix`: the very tokens that fix each of the base's failures."""
 
+import math
 from collections import Counter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
+from ...workbench.scores import graded_problems
 from ...workbench.statistics import mean, ratio
 from .sample import failure_note, few_problems
 from .step import GradedStep, Outcome, counted
@@ -22,6 +24,10 @@ class MinimalFix(GradedStep):
 
     max_problems: int | None = Field(None, ge=1)
     """Of the problems that the base fails and RL solves, fix only the first this many."""
+    max_replays: int = Field(500, ge=1)
+    """A problem's search ends with the round that reaches this."""
+    confirm: int = Field(8, ge=1)
+    """Sampled continuations with each fix, and without it."""
 
     @property
     def is_greedy(self) -> bool:
@@ -35,7 +41,7 @@ class MinimalFix(GradedStep):
         solved = fixable(rollouts)
         findings = [
             f"Decoding greedily, the base fails and RL solves {len(solved):,} of "
-            f"{counted(len(context.prompts), 'problem')}.{failure_note(rollouts)}"
+            f"{counted(graded_problems(rollouts), 'problem')}.{failure_note(rollouts)}"
         ]
         if solved.empty:
             return Outcome({"fixable": 0, "fixed": 0}, [f"{findings[0]} There is nothing to fix."])
@@ -45,6 +51,8 @@ class MinimalFix(GradedStep):
             find_fixes,
             solved[: self.max_problems],
             _REPLAYS_PER_ROUND,
+            self.max_replays,
+            self.confirm,
         )
         fixes = table[table["size"].notna()]
         sizes, decode = fixes["size"].astype(int), context.pair.tokenizer.decode
@@ -56,6 +64,9 @@ class MinimalFix(GradedStep):
             "mean_start_size": mean(fixes.start_size, fixes.problem_id),
             "single_token_share": mean(sizes == 1, fixes.problem_id),
             "share_of_tokens": ratio(sizes, fixes.token_ids.map(len)),
+            "chance_without": mean(fixes.chance_without, fixes.problem_id),
+            "chance_with": mean(fixes.chance_with, fixes.problem_id),
+            "chance_gain": mean(fixes.chance_with - fixes.chance_without, fixes.problem_id),
         }
         if len(fixes):
             listed = ", ".join(f"{size} in {count:,}" for size, count in summary["sizes"].items())
@@ -69,14 +80,19 @@ class MinimalFix(GradedStep):
                 f"{summary['mean_start_size'].value:.1f} tokens, and the minimal fix takes "
                 f"{summary['mean_size'].plain(1)}, or {summary['share_of_tokens'].value:.1%} of "
                 f"the response. Tokens needed: {listed}.{few_problems(len(fixes))}",
+                _confirmation(summary),
                 f"Commonest: {', '.join(f'{swap} ({n})' for swap, n in swaps.most_common(3))}.",
                 *(
                     f"Problem {row['problem_id']}: {_excerpt(row['marked_text'])!r}"
-                    for row in fixes.sort_values("size", kind="stable")
+                    for row in fixes.sort_values(["size", "chance_with"], ascending=[True, False])
                     .head(_SHOWN)
                     .to_dict("records")
                 ),
             ]
+        if unfinished := (~fixes.minimal).sum():
+            findings.append(
+                f"{counted(unfinished, 'problem')} reached `max_replays`, so may need fewer."
+            )
         if lost := len(table) - len(fixes):
             findings.append(
                 f"In {counted(lost, 'problem')}, replaying RL's tokens was not graded right, from "
@@ -87,6 +103,18 @@ class MinimalFix(GradedStep):
                 f"{counted(failures, 'replay')} could not be graded, and fixed nothing."
             )
         return Outcome(summary, findings, charts=MinimalFixes(fixes, rollouts).charts())
+
+
+def _confirmation(summary: dict[str, Any]) -> str:
+    gain = summary["chance_gain"]
+    if math.isnan(gain.value):
+        return "No sampled continuation of a fix could be graded."
+    return (
+        f"Sampling on from a fix, the base is right in {summary['chance_with'].value:.0%}, against "
+        f"{summary['chance_without'].value:.0%} without it: {gain.points()}."
+        + " So these fixes may be luck of the search."
+        * (not gain.low > 0)
+    )
 
 
 def _excerpt(marked: str) -> str:

@@ -23,11 +23,13 @@ class PrefixTransfer(GradedStep):
         from ...workbench.engine.policy import Policy
 
         rollouts = context.rollouts([Policy("base"), Policy("rl")])
+        # Without their verdicts, so that retrying one of those hands nothing over again.
+        written = rollouts.sort_values("policy", kind="stable").loc[:, :"token_ids"]
         continuations = context.in_parts(
             "prefix_continuations",
             "Handing over responses",
             hand_over,
-            rollouts,
+            written,
             len(self.cuts),
             self.cuts,
         )

@@ -64,7 +64,7 @@ class Profile(Step):
         findings = [outcome_sentence(LABELS[self.policy], rollouts), *self._spread(found, summary)]
         if 0 < summary["changed_share"].value < 1:
             findings += [_entropy(found, summary), _choices(found), *_substitutions(found)]
-        findings.append(_confidence(found))
+        findings.append(_confidence(found, self.policy))
         if not summary["mean_js"].value:
             findings.append("The two models gave identical distributions at every position.")
         if summary["mean_padded_mass"] > 1e-4:
@@ -140,16 +140,17 @@ def _substitutions(found: Breakdown) -> list[str]:
     return [f"{text} Commonest substitutions: {listed}." if listed else text]
 
 
-def _confidence(found: Breakdown) -> str:
-    shifts = found.confidence_shifts
-    base, rl = (found.figure("overall", f"surprisal_{role}").value for role in LABELS)
+def _confidence(found: Breakdown, writer: str) -> str:
+    base, rl = (found.figure("overall", f"surprising_{role}").value for role in LABELS)
     text = (
-        f"The written tokens' log-ratio averages {found.figure('overall', 'log_ratio').plain()} "
-        f"nats, and their relative surprisal {base:.2f} under the base and {rl:.2f} under RL."
+        f"Relative surprisal is above 1 at {base:.1%} of tokens under the base, and {rl:.1%} under "
+        f"RL. The log-ratio averages {found.figure('overall', 'log_ratio').plain()} nats a token, "
+        f"and leans to {'RL' if writer == 'rl' else 'the base'}, which wrote them."
     )
-    if len(wrong := shifts[~shifts.correct.fillna(True)]):
-        text += (
-            f" RL made {mean(wrong.log_ratio > 0, wrong.problem_id).percent()} of the "
-            f"{counted(len(wrong), 'wrong response')} likelier."
-        )
-    return text
+    shifts = found.confidence_shifts
+    by_verdict = [
+        f"{mean(own.log_ratio_per_token, own.problem_id).plain()} in {name} responses"
+        for name, verdict in (("right", True), ("wrong", False))
+        if len(own := shifts[(shifts.correct == verdict).fillna(False)])
+    ]
+    return f"{text} It is {' and '.join(by_verdict)}." if by_verdict else text

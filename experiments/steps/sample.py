@@ -37,7 +37,7 @@ def outcome_figures(rollouts: pd.DataFrame) -> dict[str, Any]:
     return {
         "accuracy": scores.accuracy(rollouts),
         "responses": len(rollouts),
-        "problems": rollouts.problem_id.nunique(),
+        "problems": scores.graded_problems(rollouts) or rollouts.problem_id.nunique(),
         "graded": rollouts.correct.count(),
         "grader_failures": rollouts.grade_error.count(),
         "truncated": (rollouts.finish == "length").sum(),

@@ -26,6 +26,8 @@ class StepPotential(Step):
     probe: str = "**Final Answer**\n\\boxed{"
     """The text that asks for the answer."""
     samples: int = Field(5, ge=1)
+    max_steps: int = Field(32, ge=1)
+    """Of a response with more steps, take this many, evenly spaced."""
 
     def check(self, context: "Context") -> None:
         context.pair.require(self.policy)
@@ -44,7 +46,7 @@ class StepPotential(Step):
         answered = [problem.id for problem in context.task.problems if problem.answer]
         rollouts = context.plain_rollouts(self.policy).sort_values("sample_index", kind="stable")
         chosen = rollouts[rollouts.problem_id.isin(answered)].head(self.rollouts)
-        options = self.model_dump(include={"separator", "probe", "samples"}) | {
+        options = self.model_dump(include={"separator", "probe", "samples", "max_steps"}) | {
             "model": self.policy
         }
         table = context.in_parts(

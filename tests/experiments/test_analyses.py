@@ -108,6 +108,46 @@ def test_no_gain_and_a_failing_grader_are_said_in_words(config, tmp_path, reward
     assert all(figure.to_json() for figure in fp.figures(run).values())
 
 
+def test_problems_without_an_answer_add_no_certainty(config, tmp_path):
+    rows = [{"question": f"Is {n}?", "answer": None if n else "7"} for n in range(32)]
+    own = {"problems": str(tiny.write_lines(tmp_path / "one.jsonl", rows)), "grading": {}}
+    run = fp.run(config, tmp_path / "run", own | {"sampling.samples": 2})
+    cross = next(step for step in run.steps if step["name"] == "cross_sample")
+    assert cross["summary"]["gain"]["low"] is None and "only 1 problem," in cross["findings"][2]
+    assert set(run.table("forks").problem_id) == {"0"}
+    assert "nan" not in json.dumps([step["findings"] for step in run.steps])
+
+
+def test_a_failed_verdict_is_retried_without_sampling_again(config, tmp_path, request):
+    (tmp_path / "own.py").write_text(
+        "import os\ndef score(text, answer):\n"
+        f"    return 1 / (len(text) % 2 or os.path.exists({str(tmp_path / 'up')!r}))\n"
+    )
+    own = {"grading.reward": f"{tmp_path}/own.py:score", "steps": ["prefix_transfer"]}
+    first = fp.run(config, tmp_path / "run", own).table("prefix_continuations")
+    (tmp_path / "up").touch()
+    request.getfixturevalue("no_models")
+    second = fp.run(config, tmp_path / "run", own).table("prefix_continuations")
+    assert first.correct.isna().any() and second.correct.notna().all()
+    assert first.text.tolist() == second.text.tolist()
+
+
+def test_a_third_model_with_other_end_tokens_keeps_its_rollouts_apart(config, tmp_path):
+    third = str(tiny.save(tiny.model("llama", eos_token_id=list(range(40))), tmp_path / "third"))
+    own = {"models.small": third, "steps": ["sample", {"transfer": {"model": "small"}}]}
+    rollouts = fp.run(config, tmp_path / "run", own).table("rollouts")
+    assert rollouts.rollout_id.is_unique and (rollouts.policy == "base").sum() == 2 * 48
+
+
+def test_an_export_runs_the_rl_model_only_for_a_gate_that_needs_it(config, tmp_path, command):
+    run = fp.run(config, tmp_path / "run", {"steps": ["export"]})
+    assert run.table("corrections").js.isna().all()
+    for _ in range(2):
+        result = command("export", run.folder, "--out", tmp_path / "js.json", "--gate", "js=p75")
+        assert result.status == 0 and "where JS > 0." in result.out
+    assert [step["id"] for step in fp.Run.open(run.folder).steps] == ["export", "export_with_rl"]
+
+
 @pytest.mark.parametrize(
     ("assignment", "message"),
     [
@@ -158,3 +198,8 @@ def test_every_recipe_runs_with_its_own_prompt_and_sampling_on_a_tiny_pair(qwen,
             options.pop("problems", None)
     run = fp.run(config, tmp_path)
     assert all(step["state"] == "done" and step["findings"] for step in run.steps)
+    prompt = fp.Prompt.model_validate(config["prompt"]).template.replace(
+        "{question}", tiny.QUESTIONS[2]
+    )
+    assert prompt in tiny.tokenizer().decode(run.table("rollouts").prompt_ids[0])
+    assert ("fork_continuations" in run.tables) == ("forks" in str(config["steps"]))

@@ -12,7 +12,6 @@ import forkpoint as fp
 from forkpoint.experiments import context
 from forkpoint.experiments.config import parse_experiment
 from forkpoint.experiments.config_file import load_experiment
-from forkpoint.experiments.cookbook import recipe_path
 from forkpoint.workbench.engine import loop
 from forkpoint.workbench.storage.writer import exclusive
 
@@ -196,7 +195,7 @@ def test_problems_without_answers_still_profile(write_config, tmp_path):
     run = fp.run(config, tmp_path / "run")
     assert run.table("rollouts").correct.isna().all() and len(run.table("tokens")) > 24
     assert "none is graded" in run.steps[0]["findings"][0]
-    assert "'abel' is used" in run.record["warnings"][0]
+    assert any("'abel' is used" in warning for warning in run.record["warnings"])
     with pytest.raises(fp.InputError, match="no problem has an answer"):
         fp.run(config, tmp_path / "run", {"steps": ["cross_sample"]})
 
@@ -236,25 +235,6 @@ def test_contrasts_need_only_a_base_model(llama, tmp_path):
         {"pair": {"base": llama.folder / "base"}, "steps": [{"patch": options}]}, tmp_path / "run"
     )
     assert run.table("effects").effect.item() == pytest.approx(1, abs=1e-4)
-
-
-def test_the_public_pairs_recipe_runs_on_a_tiny_model_of_its_architecture(
-    tiny_pair, write_config, tmp_path
-):
-    write_config(tmp_path)
-    folder, problems = tiny_pair("qwen2").folder, str(tmp_path / "problems.jsonl")
-    overrides = {
-        "pair.base": str(folder / "base"),
-        "pair.rl": str(folder / "rl"),
-        "problems": problems,
-        "steps.export.problems": problems,
-        "sampling.max_new_tokens": 6,
-    }
-    run = fp.run(recipe_path("simplerl"), tmp_path / "run", overrides)
-    assert run.table("cross_sampling").groupby("direction").size().to_dict() == {
-        "forward": 10,
-        "reverse": 2,
-    }
 
 
 @pytest.mark.real

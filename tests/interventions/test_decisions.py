@@ -110,6 +110,20 @@ def test_the_minimal_fix_is_the_planted_token_among_harmless_ones(tmp_path):
     assert (fix["start_size"], fix["size"], fix["positions"].tolist()) == (3, 1, [2])
     assert (fix["base_text"], fix["text"]) == ("amy8", "amxc7")
     assert fix["marked_text"].startswith("am[y→x]c7")
+    assert (fix["minimal"], fix["chance_without"], fix["chance_with"]) == (True, 0, 1)
+    [capped] = fp.minimal_fix(pair, planted.task(), max_replays=1).minimal_fixes.itertuples()
+    assert (capped.size, capped.minimal, capped.replays) == (3, False, 1)
+
+
+def test_fixes_that_are_luck_do_no_better_on_fresh_draws(llama, make_task, tmp_path):
+    (tmp_path / "luck.py").write_text(
+        "import zlib\ndef luck(text, _):\n    return zlib.crc32(text.encode()) % 4 == 0\n"
+    )
+    questions, grading = [f"{n}?{n % 7 * '!'}" for n in range(99)], f"{tmp_path}/luck.py:luck"
+    task = make_task((), questions, fp.Grading(reward=grading), max_new_tokens=20)
+    fixes = fp.minimal_fix(llama.pair, task).minimal_fixes
+    assert len(fixes) > 10 and fixes["size"].median() <= 2
+    assert abs((fixes.chance_with - fixes.chance_without).mean()) < 0.2
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -107,7 +107,11 @@ def test_the_smallest_share_is_the_cheapest_gate_that_reaches_the_target(tmp_pat
 def test_an_export_keeps_the_positions_where_any_gate_fires(llama, make_task, tmp_path, gate):
     rollouts = fp.sample(llama.pair, make_task(samples=4), "base")
     rollouts = rollouts.assign(correct=rollouts.sample_index % 2 == 0)
-    fp.export(fp.corrections(llama.pair, rollouts, keep_shortest=1), tmp_path / "out.json", gate)
+    fp.export(
+        fp.corrections(llama.pair, rollouts, keep_shortest=1, with_rl=True),
+        tmp_path / "out.json",
+        gate,
+    )
     tokens = fp.profile(llama.pair, rollouts)
     delta, surprisal = tokens.logp_rl - tokens.logp_base, -tokens.logp_base / tokens.entropy_base
     fires = {

@@ -57,6 +57,8 @@ def test_a_worked_example():
         "format": 1,
         "no answer": 1,
         "wrong answer": 0,
+        "truncated at most": 2,
+        "format at most": 1,
     }
 
 
@@ -64,7 +66,7 @@ def test_a_worked_example():
 def test_each_split_adds_up_to_the_gain(seed):
     marks = np.random.default_rng(seed).choice(list(RESPONSES), (2, 20, 3))
     found = explain(*marks)
-    totals = found.gain_parts.groupby("split").gain.sum()
+    totals = found.gain_parts.query("split != 'bound'").groupby("split").gain.sum()
     assert totals.tolist() == pytest.approx([found.pass_at_k.gain[0]] * 2)
     assert found.pass_at_k.problems.is_monotonic_decreasing
 
@@ -75,6 +77,11 @@ def test_a_model_against_itself_shows_no_gain_at_any_difficulty():
     # Binning on the measured samples would show about 10 points at each end.
     table = explain(base, rl).gain_by_difficulty
     assert len(table) == 5 and table.gain.abs().max() < 0.035 and table.base.is_monotonic_increasing
+
+
+def test_new_truncations_do_not_hide_the_gain_that_length_explains():
+    parts = explain(["t", "-"], ["+", "t"]).gain_parts.set_index("part").gain
+    assert (parts["truncated"], parts["truncated at most"]) == (0, 0.5)
 
 
 def test_unequal_samples_and_too_large_a_k_are_refused():
@@ -114,3 +121,11 @@ def test_potential_reads_the_true_tokens_along_the_models_own_guesses(tmp_path):
     )
     assert table.accuracy.tolist() == pytest.approx([accuracy] * 2, abs=0.03)
     assert table.confidence.tolist() == pytest.approx([confidence] * 2, abs=0.01)
+
+
+def test_a_longer_number_that_starts_with_the_answer_is_not_the_answer(tmp_path):
+    pair = planted.pair(tmp_path, {">": {"a": 1}, "=": {"7": 1}}, {"7": {"5": 1}})
+    written = fp.sample(pair, planted.task(), "base")
+    for model, expected in (("base", 1), ("rl", -1)):
+        found = fp.step_potential(pair, planted.task(), written, model=model, probe="=")
+        assert found.step_potential.potential.tolist() == pytest.approx([expected], abs=1e-5)

@@ -38,7 +38,7 @@ def test_passes_hold_every_sequence_once_and_stay_small(monkeypatch):
     assert sorted(index for group in groups for index in group) == list(range(41))
     for group in groups:
         own = [sequences[index] for index in group]
-        assert len(Tree.of(own).tokens) <= max(30, *map(len, own))
+        assert len(Tree.of(own).tokens) <= max(30, 2 * max(map(len, own)))
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
@@ -51,3 +51,11 @@ def test_one_pass_over_a_tree_equals_a_pass_over_each_sequence(tiny_pair, archit
     ours = model.logits(final_states(model, tree))
     for ids, path in zip(sequences, tree.paths, strict=True):
         torch.testing.assert_close(ours[path], tiny.logits(models.rl, ids), atol=1e-4, rtol=1e-4)
+
+
+def test_short_branches_off_a_long_trunk_do_not_each_run_it_again():
+    trunk = list(range(2, 8002))
+    branches = [[*trunk[:end], 1, 1, 1] for end in range(100, 8001, 100)]
+    run = sum(len(Tree.of([branches[n] for n in group]).tokens) for group in passes(branches))
+    assert run < 3 * len(trunk)
+    assert len(list(passes([trunk, trunk[::-1]]))) == 2

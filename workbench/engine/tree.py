@@ -40,13 +40,15 @@ class Tree:
 def passes(sequences: Sequence[Ids]) -> Iterator[list[int]]:
     """The sequences' indices, in groups that share prefixes and fit one forward pass."""
     group: list[int] = []
-    size = 0
+    size = longest = 0
     for index, ids, shared in _in_order(sequences):
-        if group and size + len(ids) - shared > max(TOKENS_PER_PASS, size):
+        # A branch off a long trunk stays with it, or each would run the whole trunk again.
+        room = 2 * max(len(ids), longest) if 2 * shared > len(ids) else size
+        if group and size + len(ids) - shared > max(TOKENS_PER_PASS, room):
             yield group
-            group, size, shared = [], 0, 0
+            group, size, longest, shared = [], 0, 0, 0
         group.append(index)
-        size += len(ids) - shared
+        size, longest = size + len(ids) - shared, max(longest, len(ids))
     if group:
         yield group
 

@@ -82,11 +82,12 @@ class ModelPair:
                 "Use a model of the same family."
             )
         wider = ModelPair.__new__(ModelPair)
-        vars(wider).update(vars(self), precision=self.precision, _models=dict(self._models))
+        vars(wider).update(vars(self))
         wider.checkpoints = self.checkpoints | {name: added}
         wider.devices = self.devices | {name: choose_device(spec.device or self.spec.device)}
-        for widened in ("end_tokens", "context_length"):
+        for widened in ("end_tokens", "context_length", "precision"):
             vars(wider).pop(widened, None)
+        wider._models = dict(self._models) if wider.precision == self.precision else {}
         return wider
 
     @cached_property

@@ -167,6 +167,8 @@ _FIELDS = {
     "minimal_fixes": [
         *_columns(_TEXT, "problem_id"),
         *_columns(_COUNT, "start_size size?"),
+        *_columns(_FLAG, "minimal"),
+        *_columns(_FIGURE, "chance_without chance_with"),
         *_columns(_IDS, "positions tokens_base tokens_rl token_ids"),
         *_columns(_TEXT, "base_text text marked_text"),
         *_columns(_COUNT, "replays ungraded"),
