@@ -1,4 +1,5 @@
 # Do a few tokens carry the gain? Both directions, against chance, on 200 unseen problems.
+# It takes about half an hour on two cores.
 #   forkpoint run experiment.yaml --out runs/proof
 
 pair: {base: HuggingFaceTB/SmolLM2-135M, rl: ../demo/adapter, dtype: float32}
@@ -17,6 +18,8 @@ steps:
   # JS is above 0.07 at about 15% of RL's tokens on the validation problems.
   - cross_sample: {id: forward, gate: {js: 0.07}}
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}}
-  - cross_sample: {id: curve, gates: {js: [0.07, 0.1, 0.2]}, control: false}
+  - cross_sample: {id: curve, gates: {js: [0.03, 0.07, 0.1, 0.2]}, control: false}
+  # About 19% of them, on the other 200 problems.
+  - cross_sample: {id: wider, gate: {js: 0.055}, problems: {skip: 200}}
   - cross_sample: {id: oracle, gate: disagree, greedy: true, control: both}
   - minimal_fix

@@ -118,3 +118,12 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(fp.InputError, match=message):
         fp.read_problems(tmp_path / "file")
+
+
+def test_skipped_problems_keep_their_numbers(tmp_path):
+    (path := tmp_path / "p.jsonl").write_text(
+        "".join(f'{{"question": "q{n}"}}\n' for n in range(5))
+    )
+    assert fp.read_problems(path, skip=2, limit=2) == fp.read_problems(path)[2:4]
+    with pytest.raises(fp.InputError, match="no problem after the first 5"):
+        fp.read_problems(path, skip=5)

@@ -40,8 +40,10 @@ class ProblemSource(Value):
     split: str | None = None
     """By default the only split, or else test."""
     revision: str | None = None
+    skip: int = Field(0, ge=0)
+    """Pass over the first this many."""
     limit: int | None = Field(None, ge=1)
-    """Take the first this many. The rest are not read."""
+    """Then take this many. The rest are not read."""
     question_field: str | None = None
     """Where detection cannot tell. Dots reach into nested records."""
     answer_field: str | None = None
@@ -61,8 +63,13 @@ class ProblemSource(Value):
     def read(self) -> list[Problem]:
         found = [
             (id_of(row), question_of(row, self.question_field), answer_of(row, self.answer_field))
-            for row in islice(self._rows(), self.limit)
+            for row in islice(self._rows(), self.skip, self.limit and self.skip + self.limit)
         ]
+        if not found and self.skip:
+            raise InputError(
+                f"{self.path or self.dataset} has no problem after the first {self.skip:,}. "
+                "Lower `problems.skip`."
+            )
         if not found:
             raise InputError(
                 f"{self.path or self.dataset} is empty: it holds no problems. Add rows such as "
@@ -72,7 +79,7 @@ class ProblemSource(Value):
         has_ids = None not in ids and len(ids) == len(found)
         return [
             Problem(str(own_id if has_ids else index), question, answer)
-            for index, (own_id, question, answer) in enumerate(found)
+            for index, (own_id, question, answer) in enumerate(found, self.skip)
         ]
 
     def _rows(self) -> Iterator[Row]:
