@@ -67,11 +67,17 @@ def draw(chart: dict[str, Any]) -> go.Figure:
     if not xs:
         figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
     return figure.update_layout(
-        title={"text": chart["title"], "subtitle": {"text": chart["note"]}, "font_size": 15},
+        title={
+            "text": chart["title"],
+            "subtitle": {"text": chart["note"]},
+            "font_size": 15,
+            "y": 0.94,
+        },
         template="simple_white",
-        height=380,
-        margin={"l": 70, "r": 20, "t": 70, "b": 50},
+        height=400,
+        margin={"l": 70, "r": 20, "t": 90, "b": 50},
         showlegend=len(chart["series"]) > 1,
+        legend={"orientation": "h", "y": 1, "yanchor": "bottom", "x": 1, "xanchor": "right"},
         barmode="group",
         xaxis=x_axis,
         yaxis={"title": chart["y_title"], "tickformat": y_format, "rangemode": "tozero"},

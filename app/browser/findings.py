@@ -17,8 +17,11 @@ def show_findings(run: Run) -> None:
             "\n".join([f"#### {plain(step['id'])}", *(f"- {plain(line)}" for line in lines)])
         )
         drawn = list(figures(run, step["id"]).items())
+        widths = [3, 1] if len(drawn) == 1 else [1, 1]
         for row in range(0, len(drawn), 2):
-            for column, (title, figure) in zip(st.columns(2), drawn[row : row + 2], strict=False):
+            for column, (title, figure) in zip(
+                st.columns(widths), drawn[row : row + 2], strict=False
+            ):
                 column.plotly_chart(
                     figure, key=f"{step['id']}/{title}", config={"displaylogo": False}
                 )

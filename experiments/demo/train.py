@@ -54,7 +54,7 @@ def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every
         per_device_train_batch_size=_PROBLEMS_PER_STEP * _SAMPLES,
         temperature=_TEMPERATURE,
         loss_type="dapo",
-        # With no KL term the model drops its reasoning, and a third of all tokens change.
+        # With no KL term the model drops its reasoning, and a third of its tokens change.
         beta=0.1,
         learning_rate=4e-4,
         lr_scheduler_type="constant",

@@ -63,6 +63,9 @@ class Forks(GradedStep):
                 f"and RL from {row['base_rl']:.0%} to {row['rl_rl']:.0%}."
             )
         if examples:
-            findings += ["The best choices, which being picked as the best flatters:", *examples]
+            findings += [
+                "The best choices follow. Being picked from many flatters them.",
+                *examples,
+            ]
         summary = {"decisions": len(decisions), "problems": problems, **means}
         return Outcome(summary, findings, charts=result.charts())

@@ -69,7 +69,7 @@ class MinimalFix(GradedStep):
             "chance_gain": mean(fixes.chance_with - fixes.chance_without, fixes.problem_id),
         }
         if len(fixes):
-            listed = ", ".join(f"{size} in {count:,}" for size, count in summary["sizes"].items())
+            listed = ", ".join(f"{n:,} of size {size}" for size, n in summary["sizes"].items())
             swaps = Counter(
                 f"{decode([old])!r} → {decode([new])!r}"
                 for olds, news in zip(fixes.tokens_base, fixes.tokens_rl, strict=True)
@@ -79,7 +79,7 @@ class MinimalFix(GradedStep):
                 f"Over {counted(len(fixes), 'problem')}, RL disagrees at "
                 f"{summary['mean_start_size'].value:.1f} tokens, and the minimal fix takes "
                 f"{summary['mean_size'].plain(1)}, or {summary['share_of_tokens'].value:.1%} of "
-                f"the response. Tokens needed: {listed}.{few_problems(len(fixes))}",
+                f"the response. There are {listed}.{few_problems(len(fixes))}",
                 _confirmation(summary),
                 f"Commonest: {', '.join(f'{swap} ({n})' for swap, n in swaps.most_common(3))}.",
                 *(

@@ -144,8 +144,8 @@ def _confidence(found: Breakdown, writer: str) -> str:
     base, rl = (found.figure("overall", f"surprising_{role}").value for role in LABELS)
     text = (
         f"Relative surprisal is above 1 at {base:.1%} of tokens under the base, and {rl:.1%} under "
-        f"RL. The log-ratio averages {found.figure('overall', 'log_ratio').plain()} nats a token, "
-        f"and leans to {'RL' if writer == 'rl' else 'the base'}, which wrote them."
+        f"RL. The log-ratio averages {found.figure('overall', 'log_ratio').plain()} nats a token; "
+        f"expect it to favour {'RL' if writer == 'rl' else 'the base'}, which wrote them."
     )
     shifts = found.confidence_shifts
     by_verdict = [
