@@ -141,7 +141,7 @@ def _batch_that_fits(models: Iterable[Model], responses: Collection[Response], l
     # Policies on the same draws mostly share a context, so it takes more of them to fill a step.
     policies = len(responses) // len({response.key for response in responses})
     wanted = min(len(responses), policies * max(map(saturating_batch, each)))
-    if fits < wanted:
+    if fits < wanted // policies:
         progress.note(
             f"  Free memory holds {max(1, fits)} responses of {longest:,} tokens at a time. "
             "A lower sampling.max_new_tokens allows more."
