@@ -3,6 +3,7 @@
 That order is the same for every model, so two models that nearly agree mostly pick alike.
 """
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -53,11 +54,16 @@ def keep_nucleus(weights: Float[Tensor, "context vocab"], top_p: float) -> None:
         kept = values.cumsum(-1) - values < needed
         tie_at_edge = (kept[:, :-1] & ~kept[:, 1:] & (values[:, :-1] == values[:, 1:])).any()
         if not kept[:, -1].any() and not tie_at_edge:
-            break
-    else:
-        values, ids = weights.sort(descending=True, stable=True)
-        kept = values.cumsum(-1) - values < needed
-    weights.zero_().scatter_(-1, ids, values * kept)
+            weights.zero_().scatter_(-1, ids, values * kept)
+            return
+    # Only values are sorted. On a CPU, NumPy does that many times faster than torch.
+    ascending = torch.from_numpy(np.sort(weights.numpy())) if weights.is_cpu else weights.sort()[0]
+    values = ascending.flip(-1)
+    count = (values.cumsum(-1) - values < needed).sum(-1, keepdim=True).clamp_min(1)
+    edge = values.gather(-1, count - 1)
+    above, tied = weights > edge, weights == edge
+    room = count - above.sum(-1, keepdim=True)
+    weights.mul_(above | (tied & (tied.cumsum(-1, dtype=torch.int32) <= room)))
 
 
 def _invert(
