@@ -1,4 +1,6 @@
 from .app.plots import figures as figures
+from .app.views.notebook import token_view as token_view
+from .app.views.report import report as report
 from .experiments import memorisation as memorisation
 from .experiments import run as run
 from .interventions import attribution_patch as attribution_patch

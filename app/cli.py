@@ -22,6 +22,7 @@ cli = typer.Typer(
 )
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace --out if it exists.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 Assignments = Annotated[
     list[str] | None,
@@ -144,7 +145,10 @@ def export(
     preview: Annotated[
         bool, typer.Option("--preview", help="Show what each gate would keep, in place of --out.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace --out if it exists.")] = False,
+    force: Force = False,
+    choices: Annotated[
+        bool, typer.Option(help="Use the gate, format, rows and tokens chosen in the app.")
+    ] = True,
 ) -> None:
     """Write a correction dataset. Options that are not given come from the run's export step."""
     from ..experiments.config_file import parse_assignment
@@ -162,8 +166,23 @@ def export(
     elif out is None:
         raise InputError("Give --out a file to write, or see what gates keep with --preview.")
     else:
-        print(export_run(Run.open(folder), out, step, options, force))
+        print(export_run(Run.open(folder), out, step, options, force, choices))
         print(f"Wrote {out}, and its card {card_path(out)}")
+
+
+@cli.command()
+def report(
+    folder: RunFolder,
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    responses: Annotated[
+        int, typer.Option(min=0, help="How many responses of each profile to show as tokens.")
+    ] = 6,
+    force: Force = False,
+) -> None:
+    """Write the findings, figures and token views as one HTML file that works offline."""
+    from .views.report import report
+
+    print(f"Wrote {report(folder, out, responses=responses, overwrite=force)}")
 
 
 @cli.command()
@@ -213,7 +232,7 @@ def app(
         int | None, typer.Option(min=1, max=65535, help="By default the first free one from 8501.")
     ] = None,
 ) -> None:
-    """Browse runs in the Streamlit app, on 127.0.0.1."""
+    """Open the workbench in a browser, on 127.0.0.1."""
     from .server import serve
 
     serve(folder, port)

@@ -7,15 +7,56 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-# Green and purple, since blue and orange stand for the two models.
-_HELPS, _OPPOSES = "#1B7837", "#762A83"
-_SIGNED = [[0, _OPPOSES], [0.5, "#F7F7F7"], [1, _HELPS]]
-_UNSIGNED = [[0, "#F7F7F7"], [1, _HELPS]]
+from .palette import GREEN, GREYS
+
+_HELPS, _OPPOSES = GREEN, "#AA4499"
+# No effect is see-through, so that a map suits a dark page too.
+_NOTHING = "rgba(133,133,133,0.08)"
+_SIGNED = [[0, "rgba(170,68,153,1)"], [0.5, _NOTHING], [1, "rgba(0,158,115,1)"]]
+_UNSIGNED = [[0, _NOTHING], _SIGNED[-1]]
 
 
 def labels(values: list[Any]) -> list[Any]:
-    """Labels quote model text, and Plotly reads tags in them."""
-    return [escape(x, quote=False) if isinstance(x, str) else x for x in values]
+    """Labels quote model text, in which Plotly would read tags and LaTeX."""
+    return [
+        escape(x, quote=False).replace("$", "&#36;") if isinstance(x, str) else x for x in values
+    ]
+
+
+def cells(chart: dict[str, Any]) -> list[tuple[Any, Any, float]]:
+    """A heatmap's x, y and value, in the order of `clickable`'s points."""
+    return [
+        (x, y, value)
+        for y, row in zip(chart["y"], chart["values"], strict=True)
+        for x, value in zip(chart["x"], row, strict=True)
+        if value is not None
+    ]
+
+
+def clickable(figure: go.Figure, chart: dict[str, Any]) -> go.Figure:
+    """A heatmap sends no clicks, so unseen points are laid over its cells."""
+    xs, ys, values = zip(*cells(chart), strict=True)
+    hover = figure.data[0].hovertemplate.replace("%{z", "%{customdata")
+    figure.update_traces(hovertemplate=None, hoverinfo="skip")
+    figure.add_scatter(
+        x=xs,
+        y=ys,
+        customdata=values,
+        mode="markers",
+        marker={
+            "symbol": "square-open",
+            "size": 16,
+            "opacity": 0,
+            "color": GREYS[0],
+            "line_width": 3,
+        },
+        selected_marker_opacity=1,
+        unselected_marker_opacity=0,
+        hovertemplate=hover,
+        showlegend=False,
+    )
+    spans = {f"{name}axis_range": [min(chart[name]) - 0.5, max(chart[name]) + 0.5] for name in "xy"}
+    return figure.update_layout(hovermode="closest", **spans)
 
 
 def heatmap(chart: dict[str, Any]) -> go.Figure:
@@ -45,6 +86,7 @@ def heatmap(chart: dict[str, Any]) -> go.Figure:
     )
     axes = {
         f"{name}axis": {"title": chart[f"{name}_title"], "automargin": True, "showline": False}
+        | {"showgrid": False, "zeroline": False}
         | _ticks(chart[name])
         for name in "xy"
     }
@@ -92,7 +134,7 @@ def graph(chart: dict[str, Any]) -> go.Figure:
             showarrow=False,
             font={"size": 11, "color": "#222222"},
             bgcolor="#FFFFFF",
-            bordercolor="#777777" if value is None else _colour(value),
+            bordercolor=GREYS[0] if value is None else _colour(value),
             borderwidth=2,
             borderpad=3,
         )

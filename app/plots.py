@@ -10,11 +10,12 @@ import plotly.graph_objects as go
 from ..workbench.errors import InputError, suggest
 from ..workbench.storage.run import Run
 from .map_plots import graph, heatmap, labels
-from .token_figures import MODEL_COLOURS
+from .palette import GREYS, GRID, MODEL_COLOURS, SERIES_COLOURS
 
-# The rest of Okabe and Ito's palette, and one of Tol's.
-_COLOURS = ("#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255", "#999933")
-_GREYS = ("#777777", "#B0B0B0")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
+_AXIS = {"gridcolor": GRID, "zerolinecolor": GRID, "linecolor": GREYS[0], "automargin": True}
+# Plotly's own templates are large, and copying one is most of the time that a figure takes.
+_TEMPLATE = {"layout": {"xaxis": _AXIS | {"showgrid": False}, "yaxis": _AXIS}}
 
 
 def figures(source: Any, step: str | None = None) -> dict[str, go.Figure]:
@@ -40,22 +41,28 @@ def figures(source: Any, step: str | None = None) -> dict[str, go.Figure]:
 def draw(chart: dict[str, Any]) -> go.Figure:
     figure = {"heatmap": heatmap, "graph": graph}.get(chart["kind"], _plot)(chart)
     margin = {"l": 70, "r": 20, "t": 90, "b": 50} | figure.layout.margin.to_plotly_json()
-    title = {"text": chart["title"], "subtitle": {"text": chart["note"]}, "font_size": 15}
+    title = {
+        "text": chart["title"],
+        "subtitle": {"text": chart["note"]},
+        "font_size": 15,
+        "x": 0,
+        "xref": "paper",
+    }
     return figure.update_layout(
-        title=title | {"y": 1 - 24 / figure.layout.height}, template="simple_white", margin=margin
+        title=title | {"y": 1 - 24 / figure.layout.height}, template=_TEMPLATE, margin=margin
     )
 
 
 def _plot(chart: dict[str, Any]) -> go.Figure:
-    figure, colours, greys = go.Figure(), cycle(_COLOURS), cycle(_GREYS)
-    for series in chart["series"]:
+    figure, colours, greys = go.Figure(), cycle(SERIES_COLOURS), cycle(GREYS)
+    for series, symbol in zip(chart["series"], cycle(_SYMBOLS)):
         colour = MODEL_COLOURS.get(series["colour"]) or next(
             greys if series["is_control"] else colours
         )
-        figure.add_trace(_trace(chart["kind"], series, colour))
+        figure.add_trace(_trace(chart["kind"], series, colour, symbol))
     for number, (name, level) in enumerate(chart["levels"].items()):
         if level is not None and np.isfinite(level):
-            colour = MODEL_COLOURS.get(name.lower(), _GREYS[0])
+            colour = MODEL_COLOURS.get(name.lower(), GREYS[0])
             figure.add_hline(
                 level,
                 line={"color": colour, "dash": "dot", "width": 1},
@@ -87,17 +94,17 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
     )
 
 
-def _trace(kind: str, series: dict[str, Any], colour: str) -> Any:
+def _trace(kind: str, series: dict[str, Any], colour: str, symbol: str) -> Any:
     shared = {"x": labels(series["x"]), "name": series["name"], "marker_color": colour}
     if kind == "histogram":
         return go.Histogram(**shared)
     y = np.array(series["y"], dtype=float)
     if series["low"] is not None:
         low, high = (np.array(series[end], dtype=float) for end in ("low", "high"))
-        bar_colour = "#555555" if kind == "bar" else colour
+        bar_colour = GREYS[0] if kind == "bar" else colour
         shared["error_y"] = {"array": high - y, "arrayminus": y - low, "thickness": 1, "width": 3}
         shared["error_y"]["color"] = bar_colour
     if kind == "bar":
         return go.Bar(y=y, **shared)
     line = {"color": colour, "dash": "dash" if series["is_control"] else "solid"}
-    return go.Scatter(y=y, mode="lines+markers", line=line, **shared)
+    return go.Scatter(y=y, mode="lines+markers", line=line, marker_symbol=symbol, **shared)

@@ -14,6 +14,9 @@ _OPTIONS = {
     "server.fileWatcherType": "none",
     "browser.gatherUsageStats": "false",
     "client.toolbarMode": "viewer",
+    "client.showErrorDetails": "none",
+    "theme.light.primaryColor": "#00795A",
+    "theme.dark.primaryColor": "#009E73",
 }
 
 
@@ -27,8 +30,11 @@ def serve(folder: Path, port: int | None) -> None:
         options["server.port"] = str(port)
     script = Path(__file__).parent / "browser" / "main.py"
     flags = [f"--{key}={value}" for key, value in options.items()]
+    # The app can start work, so a web page must not reach it by pointing a name of its own here.
+    if "STREAMLIT_SERVER_ALLOWED_HOSTS" not in os.environ:
+        flags += [f"--server.allowedHosts={name}" for name in (_HOST, "localhost")]
     # -P keeps the user's own modules, in the working directory, from shadowing any of ours.
-    command = [sys.executable, "-P", "-m", "streamlit", "run", str(script), *flags]
+    command = [sys.executable, "-P", "-m", f"{__package__}.browser", "run", str(script), *flags]
     os.execv(sys.executable, [*command, "--", str(folder.resolve())])
 
 

@@ -3,6 +3,10 @@
 import codecs
 from collections.abc import Sequence
 
+_PICTURES = {code: chr(0x2400 + code) for code in range(32) if chr(code) not in "\n\t"} | {
+    code: f"<U+{code:X}>" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
+}
+
 
 def pieces(tokens: Sequence[bytes]) -> list[str]:
     """Each token's share of the text. A character split over tokens goes to the last of them."""
@@ -13,4 +17,9 @@ def pieces(tokens: Sequence[bytes]) -> list[str]:
 def label(token: bytes) -> str:
     """One token on its own, with white space and partial characters made visible."""
     text = token.decode("utf-8", "backslashreplace")
-    return text.translate({ord(" "): "·", ord("\n"): "↵", ord("\t"): "⇥", ord("\r"): "\\r"})
+    return visible(text).translate({ord(" "): "·", ord("\n"): "↵", ord("\t"): "⇥"})
+
+
+def visible(text: str) -> str:
+    """Text with a picture for each control character, which a browser would hide or obey."""
+    return text.translate(_PICTURES)

@@ -39,6 +39,32 @@ class Experiment(Value):
         steps = [{step.name: step.model_dump(mode="json")} for step in self.steps]
         return self.model_dump(mode="json", exclude={"steps"}) | {"steps": steps}
 
+    def brief(self) -> dict[str, Any]:
+        """The same without defaults, as a person would write it."""
+        whole = self.model_dump(mode="json")
+        config = self.model_dump(mode="json", exclude={"steps"}, exclude_defaults=True)
+        if self.prompt and self.prompt.name:  # Its keys default to the named prompt's.
+            config["prompt"] = _changes(
+                whole["prompt"], Prompt(name=self.prompt.name).model_dump(mode="json")
+            )
+            config["prompt"]["name"] = self.prompt.name
+        steps: list[Any] = []
+        for step in self.steps:
+            options = step.model_dump(mode="json", exclude_defaults=True)
+            for section in ("pair", "problems", "sampling"):
+                if (own := getattr(step, section)) and whole[section]:
+                    changes = _changes(own.model_dump(mode="json"), whole[section])
+                    if not {"path", "dataset"} & changes.keys():
+                        options[section] = changes
+            if step.id == step.name:
+                del options["id"]
+            steps.append({step.name: options} if options else step.name)
+        return config | {"steps": steps}
+
+
+def _changes(own: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in own.items() if value != usual[key]}
+
 
 def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
     """Validate a config whose paths are relative to `folder`."""

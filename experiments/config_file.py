@@ -60,12 +60,18 @@ class _Loader(yaml.SafeLoader):
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        raw = yaml.load(path.read_bytes(), _Loader)
+        return read_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(
             f"The config {path} cannot be read ({error.strerror}). Check the path; "
             "`forkpoint init` writes one to start from."
         ) from error
+
+
+def read_yaml(text: str | bytes, path: str) -> dict[str, Any]:
+    """`path` is what to call the text in an error."""
+    try:
+        raw = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(

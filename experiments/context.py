@@ -27,6 +27,7 @@ from ..workbench.rollouts import Order, generate, grade_responses, require_verdi
 from ..workbench.sampler import Sampler
 from ..workbench.storage.shards import load_shard, shard_name, write_shard
 from ..workbench.storage.tables import make_table
+from ..workbench.storage.tokenizer import StoredTokenizer
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
 
@@ -57,6 +58,8 @@ class Context:
         self.computed = False
         self.chooser = self
         """The context whose responses this step's decisions come from."""
+        self.stored: Callable[..., pd.DataFrame] | None = None
+        """`Run.table` of a finished profile, which named decisions are then read from."""
         self._trial = ""
         self.excluded = 0
         """How many of its problems it does not get, as they are kept for evaluation."""
@@ -149,14 +152,21 @@ class Context:
         self.save("decisions", decisions)
         return decisions
 
-    def decisions_at(self, role: Role, places: Sequence[tuple[str, int]]) -> pd.DataFrame:
+    def decisions_at(
+        self, role: Role, places: Sequence[tuple[str, int]], between: tuple[int, int] | None
+    ) -> pd.DataFrame:
         """The decisions at these rollout ids and positions. An id's own model overrides `role`."""
         named = {own for own, _ in places}
-        writers = {own.removeprefix(self._scope).partition("/")[0] for own in named}
-        each = [self.plain_rollouts(own) for own in sorted(writers & {"base", "rl"}) or [role]]
-        rollouts, profiles = pd.concat(each), (part for own in each for part in self.tokens(own))
-        tokens = pd.concat(part[part.rollout_id.isin(named)] for part in profiles)
-        found = [decision_at(rollouts, tokens, *place) for place in places]
+        if self.stored:
+            where = {"rollout_id": named}
+            rollouts, tokens = (self.stored(own, where=where) for own in ("rollouts", "tokens"))
+        else:
+            writers = {own.removeprefix(self._scope).partition("/")[0] for own in named}
+            each = [self.plain_rollouts(own) for own in sorted(writers & {"base", "rl"}) or [role]]
+            profiles = (part for own in each for part in self.tokens(own))
+            rollouts = pd.concat(each)
+            tokens = pd.concat(part[part.rollout_id.isin(named)] for part in profiles)
+        found = [decision_at(rollouts, tokens, *place, between) for place in places]
         decisions = rank_decisions(rollouts, pd.concat(found), len(places))
         self.save("decisions", decisions)
         return decisions
@@ -266,6 +276,8 @@ class Context:
             return make_table("vocabulary", {"token_id": range(len(spelt)), "bytes": spelt})
 
         self.cached("vocabulary", self.pair.vocabulary_fingerprint, spell)
+        if row := StoredTokenizer.row_of(self.pair.tokenizer):
+            self.cached("tokenizer", row, partial(make_table, "tokenizer", [row]))
 
     def _load(self, table: str, inputs: Any) -> pd.DataFrame | None:
         return load_shard(self.folder / shard_name(table, digest(inputs)))

@@ -9,11 +9,14 @@ from ..workbench.errors import InputError, suggest
 _FOLDER = Path(__file__).resolve().parent / "recipes"
 
 
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
 def recipe_path(name: str) -> Path:
-    known = {path.stem: path for path in sorted(_FOLDER.glob("*.yaml"))}
-    if name not in known:
+    if name not in (known := recipe_names()):
         raise InputError(f"There is no recipe '{name}'. {suggest(name, known)}")
-    return known[name]
+    return _FOLDER / f"{name}.yaml"
 
 
 def recipe_text(name: str) -> str:

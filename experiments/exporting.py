@@ -7,21 +7,23 @@ import pandas as pd
 
 from ..interventions.exports.card import describe
 from ..interventions.exports.containers import require_free
-from ..interventions.exports.dataset import write_dataset
-from ..interventions.exports.formats import Origin
 from ..interventions.exports.gating import gate_shares
 from ..workbench.errors import InputError, suggest
-from ..workbench.models.spec import PairSpec
-from ..workbench.problems.reader import Problem
-from ..workbench.prompts import Prompt
-from ..workbench.storage.run import RECORD, Run
+from ..workbench.storage.run import LIVE, RECORD, Run
+from .choices import CHOICES, Choices, Settings
 from .config import parse_experiment
+from .draft import Draft
 from .runner import execute
 from .steps.export import Export
 
 
 def export_run(
-    stored: Run, out: Path, step_id: str | None, options: dict[str, Any], overwrite: bool
+    stored: Run,
+    out: Path,
+    step_id: str | None,
+    options: dict[str, Any],
+    overwrite: bool,
+    with_choices: bool = True,
 ) -> str:
     """Write the dataset of one of a run's export steps, with some options changed.
 
@@ -29,20 +31,22 @@ def export_run(
     Returns the finding.
     """
     inside = out.resolve().is_relative_to
-    if any(inside(stored.folder / own) for own in (RECORD, "shards", "adapters")):
+    if any(inside(stored.folder / own) for own in (RECORD, CHOICES, LIVE, "shards", "adapters")):
         raise InputError(f"{out} is part of the run itself. Give --out a new file's name.")
     require_free(out, overwrite)
-    stored, step = _finished_step(stored, step_id, options)
-    table, evidence = stored.table("corrections", step=step.id), None
-    [entry] = (own for own in stored.record["steps"] if own["id"] == step.id)
-    if step.verify and len(table):
-        if "decision_evidence" not in entry["tables"]:
-            raise InputError(
-                f"The step '{step.id}' verified no decision. Run it with a wider gate."
-            )
-        evidence = stored.table("decision_evidence", step=step.id)
-    origin = _origin(stored, step, entry)
-    return describe(write_dataset(table, out, step.gate, step.format, origin, evidence, overwrite))
+    choices = Choices.read(stored) if with_choices else Choices()
+    first = next((own["id"] for own in stored.steps if own["name"] == "export"), None)
+    chosen = choices.settings.get(step_id or first or "", Settings()).model_dump(exclude_none=True)
+    chosen = {name: value for name, value in chosen.items() if name not in options}
+    if first is None and choices.edits:  # The dataset is what was added in the app.
+        own, step = Draft(stored, None, choices), Export.of(id="export", **chosen | options)
+    else:
+        stored, step = _finished_step(stored, step_id, chosen | options)
+        own = Draft(stored, step.id, choices)
+    notes = [f"The {' and '.join(chosen)} came from the app."] if chosen else []
+    return " ".join(
+        [describe(own.write(out, step.gate, step.format, overwrite)), *notes, *own.notes]
+    )
 
 
 def preview_run(stored: Run, step_id: str | None, options: dict[str, Any]) -> pd.DataFrame:
@@ -81,29 +85,3 @@ def _finished_step(stored: Run, step_id: str | None, options: dict[str, Any]) ->
             parse_experiment(config | {"steps": steps}, Path()), stored.folder, step.id
         )
     return stored, step
-
-
-def _origin(stored: Run, step: Export, entry: dict[str, Any]) -> Origin:
-    config = stored.record["config"]
-    spec = (step.pair or PairSpec.model_validate(config["pair"])).on_cpu()
-
-    def find_tokenizer() -> Any:
-        from ..workbench.models.pair import ModelPair
-
-        names = [*config["models"], *(own["id"] for own in stored.steps)]
-        is_named = spec.rl is not None and spec.rl.path in names
-        return ModelPair(spec.model_copy(update={"rl": None}) if is_named else spec).tokenizer
-
-    rows = stored.table("problems", step=step.id).astype(object).to_dict("records")
-    problems = [
-        Problem(r["problem_id"], r["question"], r["answer"] if pd.notna(r["answer"]) else None)
-        for r in rows
-    ]
-    return Origin(
-        {role: model["source"] for role, model in entry["models"].items()},
-        find_tokenizer,
-        {problem.id: problem for problem in problems},
-        Prompt.model_validate({k: v for k, v in entry["prompt"].items() if k != "chat_template"}),
-        spec.base,
-        config["grading"]["reward"],
-    )

@@ -22,14 +22,17 @@ if TYPE_CHECKING:
 class Plan:
     """Each step's context. Until an adapter has been trained, the base stands in for it."""
 
-    def __init__(self, experiment: Experiment, folder: Path) -> None:
+    def __init__(
+        self, experiment: Experiment, folder: Path, pairs: "dict[PairSpec, ModelPair] | None" = None
+    ) -> None:
+        """`pairs` keeps models loaded from one plan to the next."""
         self._experiment, self._folder = experiment, folder
         self._problems = ProblemSets(experiment)
         self.warnings = self._problems.warnings()
         grader_for(experiment.grading).check()
         self._trainings = {s.id: s for s in experiment.steps if isinstance(s, Train)}
         self._trained: set[str] = set()
-        self._pairs: dict[PairSpec, ModelPair] = {}
+        self._pairs = {} if pairs is None else pairs
         self.steps = [(step, self._context(step)) for step in experiment.steps]
 
     def trainings_for(self, step: Step) -> set[str]:

@@ -89,5 +89,6 @@ def _pending(step: Step, context: Context, trainings: list[str]) -> dict[str, An
         "headline": "",
         "files": [],
         "charts": [],
+        "highlights": [],
         "tables": {},
     }

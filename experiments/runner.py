@@ -1,7 +1,7 @@
 """Running an experiment into a folder, or resuming it there."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,16 @@ def run(
     return execute(load_experiment(config, overrides or {}), Path(out).expanduser())
 
 
-def execute(experiment: Experiment, folder: Path, only: str | None = None) -> Run:
+def execute(
+    experiment: Experiment,
+    folder: Path,
+    only: str | None = None,
+    make_plan: Callable[[Experiment, Path], Plan] = Plan,
+) -> Run:
     """Run every step, or only the one with that id."""
     previous_run(folder)
     with progress.shown():
-        plan = Plan(experiment, folder)
+        plan = make_plan(experiment, folder)
         from .record import models_of, new_record, warnings_of
 
         for warning in warnings_of(plan):

@@ -1,9 +1,10 @@
 """The charts of a profile's breakdown."""
 
+from dataclasses import replace
 from typing import Any
 
-from ..workbench.charts import Chart, Series
-from .profile_breakdown import Breakdown
+from ..workbench.charts import Bounds, Chart, Series
+from .profile_breakdown import CHANGED, Breakdown, bounds_of
 
 _MOST_BARS = 12
 _JS = {"js": "whole vocabulary", "js_top_p": "after top-p"}
@@ -18,6 +19,7 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
                 "bin",
                 "value",
                 colour={"base": "base", "RL": "rl"}.get(name),
+                examples=bounds_of(breakdown, measure),
             )
             for measure, name in names.items()
         ]
@@ -33,7 +35,7 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
     surprisals = {"surprisal_base": "base", "surprisal_rl": "RL"}
     shifts = found.confidence_shifts
     verdicts = shifts.correct.map({True: "right", False: "wrong"}).fillna("ungraded")
-    return [
+    spread = [
         chart("histogram", _JS, "How JS is spread", "bar", "JS (nats)", share, percent="y",
               note=note),
         Chart(
@@ -46,6 +48,8 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
               "mean JS (nats)", levels=floor),
         chart("entropy", _JS, "JS by entropy", "line", "base entropy (nats)", "mean JS (nats)",
               levels=floor),
+    ]  # fmt: skip
+    choices = [
         chart("top_k_overlap", {"share": "overlap"}, "Top-k overlap at changed positions", "line",
               "k", "share of the top k in common", percent="y"),
         chart("base_rank", {"share": "share"}, "Where RL's top token stood", "bar",
@@ -59,6 +63,8 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
             percent="xy",
             levels={"precision by chance": found.figure("overall", "changed").value},
         ),
+    ]  # fmt: skip
+    confidence = [
         chart("histogram", {"log_ratio": "share"}, "Log-ratio of the written token", "bar",
               "ln RL − ln base (nats)", share, percent="y"),
         chart("histogram", surprisals, "Relative surprisal of the written token", "bar",
@@ -67,9 +73,12 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
             "Confidence shift", "histogram", "a response's summed log-ratio (nats)", "responses",
             [Series(str(v), own.log_ratio.tolist(), []) for v, own in shifts.groupby(verdicts)],
         ),
+    ]  # fmt: skip
+    words = [
         Chart(
             "Tokens written most at changed positions", "bar", "token", "changed positions",
-            [Series("positions", list(map(repr, tokens.text)), tokens.changed.tolist())],
+            [Series("positions", list(map(repr, tokens.text)), tokens.changed.tolist(),
+                    examples=[_changed_with(token_id=own) for own in tokens.token_id])],
         ),
         Chart(
             "Commonest substitutions", "bar", "the base's top token → RL's", "changed positions",
@@ -77,6 +86,14 @@ def charts(found: Breakdown, noise_js: float | None) -> list[Chart]:
                 "positions",
                 [f"{a!r} → {b!r}" for a, b in zip(pairs.text_base, pairs.text_rl, strict=True)],
                 pairs.positions.tolist(),
+                examples=[_changed_with(token_base=a, token_rl=b)
+                          for a, b in zip(pairs.token_base, pairs.token_rl, strict=True)],
             )],
         ),
     ]  # fmt: skip
+    groups = {"Spread": spread, "Choices": choices, "Confidence": confidence, "Tokens": words}
+    return [replace(own, group=name) for name, group in groups.items() for own in group]
+
+
+def _changed_with(**ids: int) -> Bounds:
+    return CHANGED | {name: (own - 1, own) for name, own in ids.items()}

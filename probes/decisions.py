@@ -22,17 +22,43 @@ def top_decisions(rollouts: pd.DataFrame, tokens: pd.DataFrame, count: int = 8) 
     return rank_decisions(rollouts, tokens[tokens.token_base != tokens.token_rl], count)
 
 
+def rivals(row: pd.Series) -> tuple[int, int]:
+    """The base's token and RL's at a row of `tokens`.
+
+    Where the top tokens are the same, they are the two of the stored top tokens whose probability
+    RL lowered most and raised most.
+    """
+    ids = row.top_ids_base, row.top_ids_rl
+    if ids[0][0] != ids[1][0]:
+        return int(ids[0][0]), int(ids[1][0])
+    base, rl = (
+        pd.Series(np.exp(logp), own)
+        for own, logp in zip(ids, (row.top_logp_base, row.top_logp_rl), strict=True)
+    )
+    shifts = rl.sub(base, fill_value=0).sort_values(kind="stable")
+    return int(shifts.index[0]), int(shifts.index[-1])
+
+
 def decision_at(
-    rollouts: pd.DataFrame, tokens: pd.DataFrame, rollout_id: str, position: int
+    rollouts: pd.DataFrame,
+    tokens: pd.DataFrame,
+    rollout_id: str,
+    position: int,
+    between: tuple[int, int] | None = None,
 ) -> pd.DataFrame:
-    """The one row of the `decisions` table for this place."""
+    """The one row of the `decisions` table for this place. `between` replaces its top tokens."""
     own = tokens[tokens.rollout_id == rollout_id]
     if own.empty:
         raise InputError(
             f"This step has no response '{rollout_id}'. Its ids run from "
             f"{rollouts.rollout_id.iloc[0]} to {rollouts.rollout_id.iloc[-1]}."
         )
-    found = top_decisions(rollouts, own[own.position == position], 1)
+    here = own[own.position == position]
+    if here.empty:
+        raise InputError(f"{rollout_id} ends at position {len(own) - 1}. Choose an earlier one.")
+    if between:
+        return rank_decisions(rollouts, here.assign(token_base=between[0], token_rl=between[1]), 1)
+    found = top_decisions(rollouts, here, 1)
     if found.empty:
         others = ", ".join(map(str, sorted(top_decisions(rollouts, own, 8).position)))
         raise InputError(

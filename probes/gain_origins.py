@@ -29,10 +29,6 @@ class GainSources(NamedTuple):
     gain_parts: pd.DataFrame
 
     def charts(self) -> list[Chart]:
-        curves = [
-            Series.of(name, self.pass_at_k, "k", role, f"{role}_", colour=role)
-            for role, name in (("base", "base"), ("rl", "RL"))
-        ]
         counts = [int((self.solved.solved_by == who).sum()) for who in SOLVERS]
         parts = {
             s: [Series.of("gain", own, "part", "gain")]
@@ -41,7 +37,7 @@ class GainSources(NamedTuple):
         by_rate = [Series.of("gain", self.gain_by_difficulty, "bin", "gain")]
         gain = "gain in accuracy"
         return [
-            Chart("pass@k", "line", "k", "problems solved in k tries", curves, "y", log_x=True),
+            pass_chart(self.pass_at_k),
             Chart("Who solves what", "bar", "solved at least once by", "problems",
                   [Series("problems", list(SOLVERS), counts)]),
             Chart("Compression and capability", "bar", "", gain, parts["reach"], "y"),
@@ -67,8 +63,7 @@ def gain_sources(
     if unknown := sorted(set(base.problem_id) - set(golds)):
         raise InputError(f"The task has no problem {unknown[0]}. Pass the one that was sampled.")
     ks = checked_ks(ks, int(sizes[0].min()))
-    counts = [_counts(rollouts, role) for role, rollouts in (("base", base), ("rl", rl))]
-    solved = counts[0].join(counts[1], how="inner")
+    solved = right_counts(base, rl)
     if solved.empty:
         raise InputError(
             "No problem has a graded response from both models. Add answers or `grading.reward`."
@@ -76,7 +71,7 @@ def gain_sources(
     solved["solved_by"] = np.array(SOLVERS)[2 * (solved.right_base == 0) + (solved.right_rl == 0)]
     base, rl = (own[own.correct.notna() & own.problem_id.isin(solved.index)] for own in (base, rl))
     return GainSources(
-        _pass_at_k(solved, ks),
+        pass_at_k(solved, ks),
         as_table("solved", solved.reset_index()),
         _by_difficulty(base, rl),
         _parts(solved, *(_failure_shares(own, golds) for own in (base, rl))),
@@ -101,13 +96,26 @@ def chance_of_passing(right: int, samples: int, k: int) -> float:
     return 1 - comb(samples - right, k) / comb(samples, k) if k <= samples else np.nan
 
 
+def pass_chart(table: pd.DataFrame) -> Chart:
+    curves = [
+        Series.of(name, table, "k", role, f"{role}_", colour=role)
+        for role, name in (("base", "base"), ("rl", "RL"))
+    ]
+    return Chart("pass@k", "line", "k (tries)", "problems solved", curves, "y", log_x=True)
+
+
+def right_counts(base: pd.DataFrame, rl: pd.DataFrame) -> pd.DataFrame:
+    """By problem, each model's right and graded responses."""
+    return _counts(base, "base").join(_counts(rl, "rl"), how="inner")
+
+
 def _counts(rollouts: pd.DataFrame, role: str) -> pd.DataFrame:
     verdicts = rollouts.groupby("problem_id").correct
     counts = pd.DataFrame({f"right_{role}": verdicts.sum(), f"n_{role}": verdicts.count()})
     return counts[counts[f"n_{role}"] > 0].astype(int)
 
 
-def _pass_at_k(solved: pd.DataFrame, ks: list[int]) -> pd.DataFrame:
+def pass_at_k(solved: pd.DataFrame, ks: list[int]) -> pd.DataFrame:
     rows = []
     for k in ks:
         base, rl = (

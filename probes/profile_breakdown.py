@@ -1,14 +1,16 @@
 """A profile in depth: how divergence is spread, and what the changed positions have in common."""
 
+import math
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from ..workbench.charts import Chart
+from ..workbench.charts import Bounds, Chart
 from ..workbench.errors import InputError, require_between, require_columns
+from ..workbench.gate import relative_surprisal
 from ..workbench.statistics import Estimate
 from ..workbench.storage.tables import as_table, make_table
 from .decisions import top_token
@@ -19,10 +21,17 @@ if TYPE_CHECKING:
     from ..workbench.models.pair import ModelPair
 
 NEAR_ZERO_JS = 0.01
+CHANGED: Bounds = {"changed": (0, 1)}
 _JS_EDGES = (1e-4, 1e-3, NEAR_ZERO_JS, 0.03, 0.1, 0.2, 0.4)
 _ENTROPY_EDGES = (0.01, 0.1, 0.5, 1, 1.5, 2, 3)
-_LOG_RATIO_EDGES = (-3, -1, -0.3, -0.03, 0.03, 0.3, 1, 3)
 _SURPRISAL_EDGES = (0.1, 0.25, 0.5, 1, 2, 4)
+_HISTOGRAMS: dict[str, Sequence[float]] = {
+    "js": _JS_EDGES,
+    "js_top_p": _JS_EDGES,
+    "log_ratio": (-3, -1, -0.3, -0.03, 0.03, 0.3, 1, 3),
+    "surprisal_base": _SURPRISAL_EDGES,
+    "surprisal_rl": _SURPRISAL_EDGES,
+}
 _RANKS = {"1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6 to 10": 10, "11 to 100": 100, "> 100": np.inf}
 _UNLIKELY = (0.001, 0.01, 0.1)
 _PERCENTILES = (10, 25, 50, 75, 80, 90, 95, 98, 99, 99.9)
@@ -108,9 +117,32 @@ def breakdown(
     )
 
 
+def bounds_of(breakdown: str, measure: str) -> list[Bounds] | None:
+    """The positions in each bin of a breakdown, where a bin is a set of them."""
+
+    def between(name: str, edges: Iterable[float]) -> list[Bounds]:
+        return [{name: ends} for ends in pairwise([None, *edges, None])]
+
+    among_changed: dict[str, list[Bounds]] = {
+        "base_rank": between("rank_base_of_rl_top", list(_RANKS.values())[:-1]),
+        "promotion": [{"logp_base_of_rl_top": (None, math.log(limit))} for limit in _UNLIKELY],
+    }
+    if breakdown in among_changed:
+        return [own | CHANGED for own in among_changed[breakdown]]
+    if breakdown == "histogram":
+        return between(measure, _HISTOGRAMS[measure])
+    return {
+        "position": between("tenth", range(9)),
+        "entropy": between("entropy_base", _ENTROPY_EDGES),
+    }.get(breakdown)
+
+
 def _tally_all(tally: Tally, tokens: pd.DataFrame) -> None:
     problem = tokens.problem.to_numpy()
-    surprisals = {f"surprisal_{role}": _relative_surprisal(tokens, role) for role in ("base", "rl")}
+    surprisals = {
+        f"surprisal_{role}": relative_surprisal(tokens[f"logp_{role}"], tokens[f"entropy_{role}"])
+        for role in ("base", "rl")
+    }
     sizes = {name: tokens[name] for name in ("js", "js_top_p", "changed")}
     traits = {
         name: tokens[name] for name in ("entropy_base", "entropy_rl", "log_ratio")
@@ -127,14 +159,8 @@ def _tally_all(tally: Tally, tokens: pd.DataFrame) -> None:
         top_differs=tokens.token_base != tokens.token_rl,
         padded_mass=tokens.padded_mass,
     )
-    histograms: list[tuple[str, ArrayLike, Sequence[float]]] = [
-        ("js", tokens.js, _JS_EDGES),
-        ("js_top_p", tokens.js_top_p, _JS_EDGES),
-        ("log_ratio", tokens.log_ratio, _LOG_RATIO_EDGES),
-        *((name, own, _SURPRISAL_EDGES) for name, own in surprisals.items()),
-    ]
-    for name, values, edges in histograms:
-        tally.shares("histogram", name, problem, Bins.between(edges, values))
+    for name, edges in _HISTOGRAMS.items():
+        tally.shares("histogram", name, problem, Bins.between(edges, (sizes | traits)[name]))
     tenths = Bins([f"{10 * n} to {10 * n + 10}%" for n in range(10)], tokens.tenth.to_numpy())
     tally.means("position", problem, tenths, **sizes)
     tally.means("entropy", problem, Bins.between(_ENTROPY_EDGES, tokens.entropy_base), **sizes)
@@ -159,11 +185,6 @@ def _tally_changed(tally: Tally, tokens: pd.DataFrame) -> None:
     )
     for limit in _UNLIKELY:
         at_changed("promotion", f"< {limit:g}", np.exp(tokens.logp_base_of_rl_top) < limit)
-
-
-def _relative_surprisal(tokens: pd.DataFrame, role: str) -> np.ndarray:
-    entropy = tokens[f"entropy_{role}"].to_numpy(float)
-    return np.where(entropy < 1e-8, 1, -tokens[f"logp_{role}"].to_numpy() / entropy.clip(1e-8))
 
 
 def _sums(tokens: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -6,6 +6,23 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from .statistics import Estimate
+
+Bounds = dict[str, tuple[float | None, float | None]]
+"""Token positions: those where each measure is above its first number and at most its second."""
+
+
+@dataclass(frozen=True)
+class Highlight:
+    """A headline figure."""
+
+    label: str
+    figure: Estimate
+    unit: Literal["share", "points", "number"] = "share"
+    note: str = ""
+    """What it was measured on, or its control."""
+    colour: str | None = None
+
 
 @dataclass(frozen=True)
 class Series:
@@ -17,6 +34,8 @@ class Series:
     colour: str | None = None
     """Series with the same word here share a colour. `base` and `rl` have theirs everywhere."""
     is_control: bool = False
+    examples: Sequence[Bounds] | None = None
+    """For each point, the positions that it is about."""
 
     @classmethod
     def of(
@@ -44,6 +63,8 @@ class Chart:
     log_x: bool = False
     log_y: bool = False
     note: str = ""
+    group: str = ""
+    """Where a step has many charts, those that are shown together."""
 
 
 @dataclass(frozen=True)

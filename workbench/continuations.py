@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from itertools import islice
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
@@ -65,6 +66,20 @@ def finish(pair: ModelPair, task: Task, starts: Sequence[Start]) -> pd.DataFrame
     ]
     graded = grade_responses(pair, task, make_table("responses", rows))
     return graded.assign(replaced=pd.Series([response.replaced for response in responses]))
+
+
+def go_on_from(pair: ModelPair, task: Task, policy: Policy, prefix: Sequence[int]) -> pd.DataFrame:
+    """The `rollouts` table of responses that all start with a prefix."""
+    if not all(isinstance(own, Integral) and 0 <= own < pair.vocab_size for own in prefix):
+        raise InputError("`prefix` is a list of token ids. Make it with `pair.tokenizer.encode`.")
+    problems, samples = task.encode(pair), range(task.sampling.samples)
+    if len(prefix) > (room := min(task.room(pair, problem) for problem in problems)):
+        raise InputError(
+            f"The prefix has {len(prefix):,} tokens, and a response may have {room:,}. Shorten "
+            "it, or raise `max_new_tokens`."
+        )
+    starts = [Start(problem, prefix, policy, n) for problem in problems for n in samples]
+    return finish(pair, task, starts).drop(columns="replaced")
 
 
 def problems_of(pair: ModelPair, task: Task, rows: pd.DataFrame) -> list[EncodedProblem]:

@@ -24,6 +24,12 @@ MEASURE_NAMES: dict[str, str] = {
 }
 
 
+def relative_surprisal(log_probs: ArrayLike, entropies: ArrayLike) -> np.ndarray:
+    """Of written tokens. A model that is certain is as surprised as it expects to be."""
+    entropy = np.asarray(entropies, float)
+    return np.where(entropy < 1e-8, 1, -np.asarray(log_probs) / entropy.clip(1e-8))
+
+
 def _level(given: Any) -> float | str:
     found = re.fullmatch(r"[pP](\d+(?:\.\d+)?)", str(given).strip())
     if found and float(found[1]) <= 100:

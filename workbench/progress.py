@@ -12,8 +12,11 @@ _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 
 @contextmanager
-def shown() -> Iterator[None]:
+def shown() -> Iterator[Progress]:
     """Draw bars on a terminal. Work that took a second or more leaves a line, in a log file too."""
+    if outer := _bars.get():
+        yield outer
+        return
     console = Console(stderr=True, highlight=False, markup=False)
     bars = Progress(
         TextColumn("{task.description}", markup=False),
@@ -28,7 +31,7 @@ def shown() -> Iterator[None]:
     token = _bars.set(bars)
     try:
         with bars:
-            yield
+            yield bars
     finally:
         _bars.reset(token)
 

@@ -21,8 +21,17 @@ from .storage.tables import make_table
 from .task import EncodedProblem, Task
 
 
-def sample(pair: ModelPair, task: Task, policy: Role = "rl") -> pd.DataFrame:
-    """Sample and grade one model's responses. Returns the `rollouts` table."""
+def sample(
+    pair: ModelPair, task: Task, policy: Role = "rl", *, prefix: Sequence[int] = ()
+) -> pd.DataFrame:
+    """Sample and grade one model's responses. Returns the `rollouts` table.
+
+    Every response starts with the token ids in `prefix`.
+    """
+    if len(prefix):
+        from .continuations import go_on_from
+
+        return go_on_from(pair, task, Policy(policy), prefix)
     return roll_out(pair, task, [Policy(policy)])
 
 

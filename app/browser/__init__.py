@@ -1,1 +1,1 @@
-"""The Streamlit app. It reads run folders, and loads neither a model nor torch."""
+"""The Streamlit app. Its process reads run folders, and loads neither a model nor torch."""

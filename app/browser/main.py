@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from forkpoint.app.browser.tokens_page import show_page
+from forkpoint.app.browser.shell import show_app
 
-show_page(Path(sys.argv[1] if len(sys.argv) > 1 else "."))
+show_app(Path(sys.argv[1] if len(sys.argv) > 1 else "."))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class Extrapolate(GradedStep):
     name: ClassVar[str] = "extrapolate"
+    topic: ClassVar[str] = "Cross-sampling"
 
     gammas: tuple[float, ...] = Field((0.05, 0.1, 0.5), min_length=1)
     """Draw from softmax((1 + gamma) ln RL - gamma ln base). 0 is RL."""
@@ -37,6 +38,7 @@ class Extrapolate(GradedStep):
 
 class Transfer(GradedStep):
     name: ClassVar[str] = "transfer"
+    topic: ClassVar[str] = "Cross-sampling"
 
     model: str
     """One of the config's `models`."""

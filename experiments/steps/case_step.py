@@ -49,8 +49,8 @@ def first_decision(context: "Context", source: CaseSource) -> str:
     return (
         f" The {'first' if len(source) > 1 else 'decision'} is at "
         f"{first.rollout_id}:{first.position}. After "
-        f"{'...' + decode(first.context_ids[-8:])!r}, the base picks "
-        f"{decode([first.token_base])!r} and RL {decode([first.token_rl])!r}."
+        f"{'...' + decode(first.context_ids[-8:])!r}, the base's token is "
+        f"{decode([first.token_base])!r} and RL's {decode([first.token_rl])!r}."
     )
 
 

@@ -24,6 +24,7 @@ _VERDICTS = {
 
 class CircuitStep(CircuitOptions, CaseStep):
     name: ClassVar[str] = "circuit"
+    topic: ClassVar[str] = "Circuits"
     usual_decisions: ClassVar[int] = 32
 
     def check(self, context: "Context") -> None:

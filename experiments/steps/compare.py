@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
+from ...workbench.charts import Highlight
 from ...workbench.errors import counted
 from ...workbench.statistics import Estimate
 from ...workbench.values import listed
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class Compare(Step):
     name: ClassVar[str] = "compare"
+    topic: ClassVar[str] = "Export"
     usual_part: ClassVar[str] = "test"
 
     models: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
@@ -63,7 +65,9 @@ class Compare(Step):
         if pd.notna(first["recovery"]):
             headline += f", {first['recovery']:.0%} of RL's gain"
         headline = headline if pd.notna(first["gain"]) else ""
-        return Outcome({"models": rows}, findings, headline, charts=result.charts())
+        note = counted(first["problems"], "unseen problem")
+        gain = Highlight(f"Gain of '{first['model']}'", Estimate.of(first, "gain"), "points", note)
+        return Outcome({"models": rows}, findings, headline, [], result.charts(), [gain])
 
 
 def _label(model: str) -> str:

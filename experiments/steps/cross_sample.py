@@ -7,11 +7,21 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from ...interventions.recovery_curve import TARGET, CrossSampling, with_moved
 from ...workbench import scores
+from ...workbench.charts import Highlight
 from ...workbench.errors import counted
 from ...workbench.gate import MEASURE_NAMES, Gate
 from ...workbench.statistics import Estimate
 from ...workbench.task import Task
-from .sample import LABELS, failure_note, gain_sentence, no_gain, outcome_figures, outcome_sentence
+from .sample import (
+    LABELS,
+    accuracy_highlight,
+    failure_note,
+    gain_highlight,
+    gain_sentence,
+    no_gain,
+    outcome_figures,
+    outcome_sentence,
+)
 from .step import GradedStep, Outcome
 
 if TYPE_CHECKING:
@@ -22,6 +32,8 @@ Row = dict[Any, Any]
 
 class CrossSample(GradedStep):
     name: ClassVar[str] = "cross_sample"
+    topic: ClassVar[str] = "Cross-sampling"
+    key_finding: ClassVar[int] = 3
 
     direction: Literal["forward", "reverse"] = "forward"
     """Forward, the base writes and takes RL's token where the gate fires. Reverse swaps them."""
@@ -88,7 +100,19 @@ class CrossSample(GradedStep):
         }
         cheapest = [arm for arm in arms if smallest and arm[0]["policy"] == smallest[0]["policy"]]
         best = max(cheapest or arms, key=lambda arm: (arm[0]["moved"], arm[0]["switched_share"]))
-        return Outcome(summary, findings, self._headline(gain, *best), charts=result.charts())
+        highlights = [
+            *(accuracy_highlight(role, own) for role, own in plain.items()),
+            gain_highlight(gain, rows[0]["problems"]),
+            *map(self._highlight, [best[0], *best[1][:1]]),
+        ]
+        headline = self._headline(gain, *best)
+        return Outcome(summary, findings, headline, charts=result.charts(), highlights=highlights)
+
+    def _highlight(self, row: Row) -> Highlight:
+        moved = "Recovered" if self.direction == "forward" else "Taken away"
+        label = f"{moved} {'at random' if row['control'] else 'by the gate'}"
+        note = f"{row['switched_share']:.1%} of tokens switched"
+        return Highlight(label, Estimate.of(row, "moved"), note=note)
 
     @property
     def _verb(self) -> str:

@@ -4,8 +4,9 @@ import re
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
+from ...workbench.errors import InputError
 from ...workbench.models.spec import Role
 from ...workbench.values import Value, listed
 
@@ -28,6 +29,8 @@ class DecisionChoice(Value):
     """Pass over this many before them."""
     at: Annotated[tuple[Annotated[str, BeforeValidator(_place)], ...], BeforeValidator(listed)] = ()
     """In place of those: decisions by response and position, such as `rl/3/1:12`."""
+    between: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """With `at`: the ids of two tokens that stand for the base's choice and RL's."""
     policy: Role = "rl"
     """Whose responses the decisions come from."""
 
@@ -35,6 +38,8 @@ class DecisionChoice(Value):
     def _by_rank_or_by_name(self) -> Self:
         if self.at and (self.decisions or self.skip):
             raise ValueError("give `at`, or `decisions` and `skip`, not both")
+        if self.between and (len(self.at) != 1 or self.between[0] == self.between[1]):
+            raise ValueError("`between` takes two different token ids, and one place in `at`")
         return self
 
     @property
@@ -45,7 +50,13 @@ class DecisionChoice(Value):
         chooser, count = context.chooser, self.decisions or self.usual_decisions
         if self.at:
             places = (place.rpartition(":") for place in self.at)
-            found = chooser.decisions_at(self.policy, [(own, int(n)) for own, _, n in places])
+            named = [(own, int(position)) for own, _, position in places]
+            if self.between and max(self.between) >= context.pair.vocab_size:
+                raise InputError(
+                    f"`between` has the id {max(self.between):,}, and the vocabulary ends before "
+                    f"{context.pair.vocab_size:,}. Give two of its ids."
+                )
+            found = chooser.decisions_at(self.policy, named, self.between)
         else:
             found = chooser.decisions(self.policy, count, graded_only, self.skip)
         if chooser is not context:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 class Export(TeachingStep):
     name: ClassVar[str] = "export"
+    topic: ClassVar[str] = "Export"
 
     format: Format = "reasonmaxxer"
     container: Container | None = None

@@ -17,6 +17,8 @@ _SHOWN = 3
 
 class Forks(DecisionChoice, GradedStep):
     name: ClassVar[str] = "forks"
+    topic: ClassVar[str] = "Decisions"
+    key_finding: ClassVar[int] = 1
 
     samples: int = Field(16, ge=1)
     """Continuations in each of the four cells."""

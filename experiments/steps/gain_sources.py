@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from ...probes.gain_origins import FAILURES, SOLVERS, GainSources, checked_ks, gain_sources
 from ...workbench.errors import counted
 from ...workbench.statistics import Estimate
-from .sample import failure_note, gain_sentence
+from .sample import accuracy_highlight, failure_note, gain_highlight, gain_sentence
 from .step import GradedStep, Outcome
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _FEW_SAMPLES = 16
 
 class GainSourcesStep(GradedStep):
     name: ClassVar[str] = "gain_sources"
+    topic: ClassVar[str] = "Findings"
 
     ks: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """For pass@k. By default the powers of two up to `sampling.samples`."""
@@ -62,7 +63,12 @@ class GainSourcesStep(GradedStep):
             + ".",
         ]
         summary = {"gain": gain, "pass_at_k": curve, "solved_by": solvers, "parts": parts}
-        return Outcome(summary, findings, charts=found.charts())
+        highlights = [
+            accuracy_highlight("base", base),
+            accuracy_highlight("rl", rl),
+            gain_highlight(gain, len(found.solved)),
+        ]
+        return Outcome(summary, findings, charts=found.charts(), highlights=highlights)
 
 
 def _passes(curve: list[dict[Any, Any]]) -> str:

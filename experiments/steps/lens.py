@@ -17,6 +17,7 @@ _SHOWN = 4
 
 class LensStep(CaseStep):
     name: ClassVar[str] = "lens"
+    topic: ClassVar[str] = "Circuits"
 
     def check(self, context: "Context") -> None:
         super().check(context)

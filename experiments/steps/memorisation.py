@@ -27,6 +27,7 @@ _VERDICTS = {
 
 class MemorisationStep(MemoryOptions, Step):
     name: ClassVar[str] = "memorisation"
+    topic: ClassVar[str] = "Circuits"
 
     def check(self, context: "Context") -> None:
         self.require_possible(context.pair, context.task)

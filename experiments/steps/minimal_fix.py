@@ -23,6 +23,8 @@ _CONTEXT = 120
 
 class MinimalFix(GradedStep):
     name: ClassVar[str] = "minimal_fix"
+    topic: ClassVar[str] = "Decisions"
+    key_finding: ClassVar[int] = 1
 
     max_problems: int | None = Field(None, ge=1)
     """Of the problems that the base fails and RL solves, fix only the first this many."""

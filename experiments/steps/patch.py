@@ -32,6 +32,8 @@ _PLACES = {
 
 
 class _Sweep(SweepOptions, CaseStep):
+    key_finding: ClassVar[int] = 1
+
     def check(self, context: "Context") -> None:
         super().check(context)
         self.chosen(context.pair.layout)
@@ -107,6 +109,7 @@ class _Sweep(SweepOptions, CaseStep):
 
 class Patch(PatchOptions, _Sweep):
     name: ClassVar[str] = "patch"
+    topic: ClassVar[str] = "Circuits"
 
     @model_validator(mode="after")
     def _accuracy_takes_problems(self) -> Self:
@@ -142,10 +145,12 @@ class Patch(PatchOptions, _Sweep):
 
 class PathPatch(PathOptions, _Sweep):
     name: ClassVar[str] = "path_patch"
+    topic: ClassVar[str] = "Circuits"
 
 
 class AttributionPatch(AttributionOptions, _Sweep):
     name: ClassVar[str] = "attribution_patch"
+    topic: ClassVar[str] = "Circuits"
 
 
 def _rankings(ranked: list[dict[Any, Any]]) -> list[str]:

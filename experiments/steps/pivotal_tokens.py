@@ -17,6 +17,7 @@ _SHOWN = 4
 
 class PivotalTokens(GradedStep):
     name: ClassVar[str] = "pivotal_tokens"
+    topic: ClassVar[str] = "Decisions"
 
     policy: Role = "base"
     """The model that writes the responses, and continues their prefixes."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class PrefixTransfer(GradedStep):
     name: ClassVar[str] = "prefix_transfer"
+    topic: ClassVar[str] = "Cross-sampling"
 
     cuts: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field((0.25, 0.5, 0.75), min_length=1)
     """Shares of a response's tokens to hand over. 0, the finisher alone, is always shown."""

@@ -6,10 +6,11 @@ import pandas as pd
 from pydantic import Field
 
 from ...probes.profile_breakdown import NEAR_ZERO_JS, Breakdown, breakdown
+from ...workbench.charts import Highlight
 from ...workbench.errors import counted
 from ...workbench.models.spec import Role
 from ...workbench.statistics import Estimate, mean
-from .sample import LABELS, outcome_figures, outcome_sentence
+from .sample import LABELS, accuracy_highlight, outcome_figures, outcome_sentence
 from .step import Outcome, Step
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ _OVERALL = {
 
 class Profile(Step):
     name: ClassVar[str] = "profile"
+    topic: ClassVar[str] = "Divergence"
+    key_finding: ClassVar[int] = 1
 
     policy: Role = "rl"
     """Whose responses both models read."""
@@ -75,7 +78,13 @@ class Profile(Step):
             )
         findings.append(noise_sentence(context, noise))
         headline = f"RL changed {summary['changed_share'].value:.1%} of tokens"
-        return Outcome(summary, findings, headline, charts=found.charts(noise.js_p99))
+        note = f"JS above {self.cutoff:g}, of {summary['tokens']:,}"
+        highlights = [
+            accuracy_highlight(self.policy, rollouts),
+            Highlight("Tokens changed", summary["changed_share"], note=note),
+        ]
+        charts = found.charts(noise.js_p99)
+        return Outcome(summary, findings, headline, charts=charts, highlights=highlights)
 
     def _spread(self, found: Breakdown, summary: dict[str, Any]) -> list[str]:
         levels = found.js_percentiles.set_index(["measure", "percentile"]).value

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class Reranking(Step):
     name: ClassVar[str] = "reranking"
+    topic: ClassVar[str] = "Divergence"
 
     def adapted(self, task: Task) -> Task:
         return task.greedy()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 
 from ...workbench import scores
+from ...workbench.charts import Highlight
 from ...workbench.errors import counted
 from ...workbench.models.spec import Role
 from ...workbench.statistics import FEW_PROBLEMS, Estimate
@@ -18,6 +19,7 @@ LABELS = {"base": "Base", "rl": "RL"}
 
 class Sample(Step):
     name: ClassVar[str] = "sample"
+    topic: ClassVar[str] = "Findings"
 
     policy: Role | None = None
     """By default, each model of the pair."""
@@ -31,6 +33,7 @@ class Sample(Step):
         return Outcome(
             {role: outcome_figures(own) for role, own in rollouts.items()},
             [outcome_sentence(LABELS[role], own) for role, own in rollouts.items()],
+            highlights=[accuracy_highlight(role, own) for role, own in rollouts.items()],
         )
 
 
@@ -57,6 +60,15 @@ def outcome_sentence(label: str, rollouts: pd.DataFrame) -> str:
     if figures["truncated"]:
         text += f" {figures['truncated']:,} ran into the length limit."
     return text + failure_note(rollouts)
+
+
+def accuracy_highlight(role: str, rollouts: pd.DataFrame) -> Highlight:
+    note = counted(rollouts.correct.count(), "response")
+    return Highlight(f"{LABELS[role]} accuracy", scores.accuracy(rollouts), note=note, colour=role)
+
+
+def gain_highlight(gain: Estimate, problems: int) -> Highlight:
+    return Highlight("RL's gain", gain, "points", counted(problems, "problem"))
 
 
 def failure_note(rollouts: pd.DataFrame) -> str:

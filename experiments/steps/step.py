@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 
-from ...workbench.charts import AnyChart
+from ...workbench.charts import AnyChart, Highlight
 from ...workbench.models.spec import PairSpec
 from ...workbench.problems.reader import ProblemSource
 from ...workbench.task import Sampling, Task
@@ -30,10 +30,15 @@ class Outcome:
     files: list[str] = field(default_factory=list)
     """What it wrote besides tables, relative to the run."""
     charts: Sequence[AnyChart] = field(default_factory=list)
+    highlights: Sequence[Highlight] = field(default_factory=list)
 
 
 class Step(Value):
     name: ClassVar[str]
+    topic: ClassVar[str]
+    """Its page of the app, and its part of the report."""
+    key_finding: ClassVar[int] = 0
+    """Which of its findings stands for it in a summary of the run."""
     usual_part: ClassVar[str] = ""
     """Where the problems have parts, the one that it takes unless it names another."""
 

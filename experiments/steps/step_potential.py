@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class StepPotential(Step):
     name: ClassVar[str] = "step_potential"
+    topic: ClassVar[str] = "Decisions"
 
     policy: Role = "rl"
     """The model that writes the responses, and is asked for its answer."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class Train(TrainOptions, TeachingStep):
     name: ClassVar[str] = "train"
+    topic: ClassVar[str] = "Export"
 
     @property
     def adapter(self) -> str:

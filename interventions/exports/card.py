@@ -37,19 +37,29 @@ def compute_score(data_source, solution_str, ground_truth, extra_info=None):
 
 
 def describe(counts: dict[str, Any]) -> str:
+    edits = describe_edits(counts.get("edits", {}))
     if counts["format"] == "verl":
-        return f"As verl, that is {counted(counts['rows'], 'problem')} with both outcomes."
+        return f"As verl, that is {counted(counts['rows'], 'problem')} with both outcomes.{edits}"
+    problems = counted(counts["problems"], "problem")
+    if counts.get("edits", {}).get("rollouts_added"):
+        source = f"{counted(counts['rollouts'], 'rollout')} from {problems}"
+    else:
+        source = f"{counted(counts['rollouts'], 'base rollout')} from {problems} with both outcomes"
     text = (
-        f"{counted(counts['rollouts'], 'base rollout')} from "
-        f"{counted(counts['problems'], 'problem')} with both outcomes, holding "
-        f"{counted(counts['decisions'], 'decision')} {counts['gated']} "
+        f"{source}, holding {counted(counts['decisions'], 'decision')} {counts['gated']} "
         f"({counts['decisions'] / counts['tokens']:.1%} of their tokens)."
     )
     if idle := counts["rollouts_without_advantage"]:
         text += f" Trimming left {idle:,} with no opposite outcome, and so with advantage 0."
     if counts["format"] != "reasonmaxxer":
         text += f" As {counts['format']}, that is {counted(counts['rows'], 'row')}."
-    return text + left_out(counts["left_out"])
+    return text + left_out(counts["left_out"]) + edits
+
+
+def describe_edits(edits: dict[str, int]) -> str:
+    changes = (name.split("_") for name, count in edits.items() if count)
+    listed = ", ".join(f"{counted(edits[f'{a}_{b}'], a[:-1])} {b}" for a, b in changes)
+    return f" Chosen in the app: {listed}." if listed else ""
 
 
 def left_out(reasons: dict[str, int]) -> str:

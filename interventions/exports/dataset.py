@@ -10,6 +10,7 @@ from ...workbench.gate import Gate
 from ...workbench.task import Task
 from . import containers
 from .card import card, left_out
+from .curation import Curation
 from .formats import Format, Origin, Sheet
 from .gating import NothingToKeep, gated
 
@@ -57,13 +58,14 @@ def write_dataset(
     origin: Origin,
     evidence: pd.DataFrame | None,
     overwrite: bool,
+    curation: Curation | None = None,
 ) -> dict[str, Any]:
     if format not in get_args(Format):
         raise InputError(f"There is no format '{format}'. {suggest(str(format), get_args(Format))}")
     containers.require_free(path, overwrite)
     # verl takes problems, so it needs no decision.
     gate, evidence = (Gate(random=1), None) if format == "verl" else (gate, evidence)
-    rollouts, calibrated = gated(corrections, gate, evidence)
+    rollouts, calibrated = gated(corrections, gate, evidence, curation)
     sheet = Sheet(format, rollouts, origin)
     if not sheet.rows:
         raise NothingToKeep(
@@ -77,7 +79,7 @@ def write_dataset(
         "gated": calibrated.describe() + verified,
         "threshold": calibrated.threshold,
         "verified": evidence is not None,
-        "problems": corrections.problem_id.nunique(),
+        "problems": len({row["problem_id"] for row in rollouts}),
         "rollouts": len(rollouts),
         "rollouts_without_advantage": sum(row["advantage"] == 0 for row in rollouts),
         "tokens": sum(len(row["token_ids"]) for row in rollouts),
@@ -86,6 +88,8 @@ def write_dataset(
         "left_out": {"retokenised": 0} | sheet.left_out,
         "max_length": sheet.max_length,
     }
+    if curation and any((edits := curation.counts()).values()):
+        counts["edits"] = edits
     under = "rollouts" if format == "reasonmaxxer" else None
     containers.write(sheet.rows, path, card(counts, sheet, origin, path), under, overwrite)
     return counts

@@ -47,7 +47,34 @@ class Sheet:
         """Rollouts that gave no row, by the reason."""
         self.max_length = 0
         """The longest sequence that a trainer will build."""
-        self.rows: list[Row] = list(getattr(self, format)(rollouts))
+        self._format = format
+        self._picked = self._pick(rollouts)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Building them completes `left_out` and `max_length`."""
+        return list(getattr(self, self._format)(self._picked))
+
+    @property
+    def most_rows(self) -> int:
+        """Without building any. Only text that tokenises differently can make them fewer."""
+        if self._format == "verl":
+            return len({row["problem_id"] for row in self._picked})
+        if self._format == "decisions":
+            return sum(len(row["decisions"]) for row in self._picked)
+        return len(self._picked)
+
+    def _pick(self, rollouts: list[Row]) -> list[Row]:
+        match self._format:
+            case "sft":
+                return self._deciding(self._where(rollouts, "wrong", lambda row: row["correct"]))
+            case "dpo":
+                return list(self._pairs(self._ended(rollouts)))
+            case "kto":
+                return self._deciding(self._ended(rollouts))
+            case "decisions":
+                return self._deciding(rollouts)
+        return rollouts
 
     def reasonmaxxer(self, rollouts: list[Row]) -> Iterator[Row]:
         def signal(row: Row) -> float:
@@ -70,16 +97,16 @@ class Sheet:
             } | _evidence(row)
 
     def sft(self, rollouts: list[Row]) -> Iterator[Row]:
-        for row in self._deciding(self._where(rollouts, "wrong", lambda row: row["correct"])):
+        for row in rollouts:
             ids, start = self._counted(_ids(row)), len(row["prompt_ids"])
             labels = [NOT_TRAINED] * len(ids)
             for position in row["decisions"]:
                 labels[start + position] = ids[start + position]
             yield {"input_ids": ids, "labels": labels} | _about(row)
 
-    def dpo(self, rollouts: list[Row]) -> Iterator[Row]:
+    def _pairs(self, whole: list[Row]) -> Iterator[Row]:
         """Each wrong rollout, against the right one that it follows longest up to a decision."""
-        whole, right, seen = self._ended(rollouts), defaultdict(list), set()
+        right, seen = defaultdict(list), set()
         for row in (row for row in whole if row["correct"]):
             right[row["problem_id"]].append(row)
         for wrong in (row for row in whole if not row["correct"]):
@@ -87,13 +114,18 @@ class Sheet:
                 (position, own)
                 for own in right[wrong["problem_id"]]
                 if (position := shared_length(own["token_ids"], wrong["token_ids"]))
-                in (*own["decisions"], *wrong["decisions"])
+                in wrong["decisions"]
+                or position in own["decisions"]
             ]
-            if not partings or (text := tuple(_ids(wrong))) in seen:
+            if not partings or (text := _id_array(wrong).tobytes()) in seen:
                 self.left_out["repeated" if partings else "parting_at_no_decision"] += 1
                 continue
             seen.add(text)
             position, chosen = max(partings, key=lambda parting: parting[0])
+            yield {"position": position, "chosen": chosen, "wrong": wrong}
+
+    def dpo(self, pairs: list[Row]) -> Iterator[Row]:
+        for position, chosen, wrong in (pair.values() for pair in pairs):
             if texts := self._spelt(position, chosen, wrong):
                 evidence = [e for own in (chosen, wrong) for e in own.get("evidence", ())]
                 here = [own for own in evidence if own["position"] == position]
@@ -105,14 +137,14 @@ class Sheet:
 
     def kto(self, rollouts: list[Row]) -> Iterator[Row]:
         """A completion starts at its rollout's first decision."""
-        for row in self._deciding(self._ended(rollouts)):
+        for row in rollouts:
             if texts := self._spelt(row["decisions"][0], row):
                 prompt, completion = texts
                 judged = {"prompt": prompt, "completion": completion, "label": row["correct"]}
                 yield judged | _about(row)
 
     def decisions(self, rollouts: list[Row]) -> Iterator[Row]:
-        for row in self._deciding(rollouts):
+        for row in rollouts:
             ids, start = self._counted(_ids(row)), len(row["prompt_ids"])
             problem = self._origin.problems.get(row["problem_id"])
             for number, position in enumerate(row["decisions"]):
@@ -137,7 +169,7 @@ class Sheet:
                         for n, c in measures.items()
                         if row[c] is not None
                     }
-                    | ({"rival": self._text([evidence["rival_id"]])} | evidence if evidence else {})
+                    | ({"rival": self._rival(evidence)} | evidence if evidence else {})
                 )
 
     def verl(self, rollouts: list[Row]) -> Iterator[Row]:
@@ -174,6 +206,10 @@ class Sheet:
     def _text(self, ids: Sequence[int]) -> str:
         return self._origin.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
+    def _rival(self, evidence: Row) -> str | None:
+        """A token that was added by hand has none."""
+        return None if evidence["rival_id"] is None else self._text([evidence["rival_id"]])
+
     def _spelt(self, position: int, *rollouts: Row) -> list[str] | None:
         """The shared prefix and each continuation, if a trainer would get the same ids back."""
         tokenizer, wholes = self._origin.tokenizer, [_ids(row) for row in rollouts]
@@ -192,7 +228,11 @@ class Sheet:
 
 
 def _ids(row: Row) -> list[int]:
-    return [int(token) for token in (*row["prompt_ids"], *row["token_ids"])]
+    return _id_array(row).tolist()
+
+
+def _id_array(row: Row) -> np.ndarray:
+    return np.concatenate([row["prompt_ids"], row["token_ids"]]).astype(np.int64)
 
 
 def _evidence(row: Row) -> Row:

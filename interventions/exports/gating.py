@@ -1,7 +1,5 @@
 """Which tokens of the `corrections` table are decisions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -11,8 +9,8 @@ from ...workbench.engine.draws import Stream, response_key, uniform
 from ...workbench.errors import InputError, require_columns
 from ...workbench.gate import MEASURE_NAMES, Gate, GateKind
 from ...workbench.storage.tables import make_table
+from .curation import Curation, Row
 
-Row = dict[Any, Any]
 MEASURE_COLUMNS: dict[GateKind, str] = {
     "entropy": "entropies",
     "surprisal": "surprisal",
@@ -21,6 +19,7 @@ MEASURE_COLUMNS: dict[GateKind, str] = {
     "log_ratio": "log_ratio",
     "disagree": "disagree",
 }
+_EVIDENCE = ("position", "rival_id", "chance", "chance_rival", "change", "low", "high", "n")
 _SHARES_SHOWN = (50, 40, 30, 20, 10, 5)
 
 
@@ -38,31 +37,59 @@ def require_rollouts(corrections: pd.DataFrame) -> None:
 
 
 def gated(
-    corrections: pd.DataFrame, gate: Gate, evidence: pd.DataFrame | None = None
+    corrections: pd.DataFrame,
+    gate: Gate,
+    evidence: pd.DataFrame | None = None,
+    curation: Curation | None = None,
 ) -> tuple[list[Row], Gate]:
     """Each rollout with its `decisions`, as response positions; and the gate with its threshold.
 
     With `evidence`, only confirmed decisions are kept, and each row has theirs by position.
     """
+    rows, gate, measures = marked(corrections, gate, evidence, curation)
+    if any(row["decisions"] for row in rows):
+        return rows, gate
+    if not rows:
+        raise NothingToKeep("Every rollout has been dropped. Keep at least one.")
+    if evidence is not None and gate.fires(measures).any():
+        raise NothingToKeep(
+            "No fork at a gated token measurably changed the outcome. Verify more decisions, "
+            "with more samples, or export without verifying."
+        )
+    wider = {"random": "random: 0.3", "disagree": "js: p70", "log_ratio": "log_ratio: p30"}
+    seen = f": its measure runs from {measures.min():.3g} to {measures.max():.3g}"
+    raise NothingToKeep(
+        f"The gate {gate} keeps no token{'' if gate.kind in ('random', 'disagree') else seen}. "
+        f"Widen it, as in {{{wider.get(gate.kind, f'{gate.kind}: p70')}}}."
+    )
+
+
+def marked(
+    corrections: pd.DataFrame, gate: Gate, evidence: pd.DataFrame | None, curation: Curation | None
+) -> tuple[list[Row], Gate, Float[np.ndarray, " pos"]]:
+    """`gated`, even if it keeps nothing, and the measures that a percentile is taken over."""
     if not isinstance(gate, Gate):
         raise InputError(f"{gate!r} is not a gate. Write it as Gate(entropy='p70').")
-    require_rollouts(corrections)
-    rows = corrections.to_dict("records")
-    measures = [_measure(row, gate.kind) for row in rows]
-    every = np.concatenate(measures)
+    curation = curation or Curation()
+    if not curation.brought_in:
+        require_rollouts(corrections)
+    rows = corrections.to_dict("records") + [dict(row) for row in curation.brought_in]
+    measures = [measure_of(row, gate.kind) for row in rows]
+    # Bringing a rollout in does not move the threshold for the others.
+    every = np.concatenate(measures[: len(corrections)] or measures)
     gate = gate.calibrated(every)
     for row, measure in zip(rows, measures, strict=True):
         row["decisions"] = np.flatnonzero(gate.fires(measure)).tolist()
-    if not any(row["decisions"] for row in rows):
-        wider = {"random": "random: 0.3", "disagree": "js: p70", "log_ratio": "log_ratio: p30"}
-        seen = f": its measure runs from {every.min():.3g} to {every.max():.3g}"
-        raise NothingToKeep(
-            f"The gate {gate} keeps no token{'' if gate.kind in ('random', 'disagree') else seen}. "
-            f"Widen it, as in {{{wider.get(gate.kind, f'{gate.kind}: p70')}}}."
-        )
-    if evidence is not None:
-        _keep_confirmed(rows, evidence)
-    return rows, gate
+    confirmed = {} if evidence is None else _confirmed(evidence)
+    for row in () if evidence is None else rows:
+        row["decisions"] = [p for p in row["decisions"] if (row["rollout_id"], p) in confirmed]
+    rows = curation.apply(rows)
+    for row in () if evidence is None else rows:
+        row["evidence"] = [
+            confirmed.get((row["rollout_id"], p), dict.fromkeys(_EVIDENCE) | {"position": p})
+            for p in row["decisions"]
+        ]
+    return rows, gate, every
 
 
 def gate_shares(corrections: pd.DataFrame) -> pd.DataFrame:
@@ -72,7 +99,7 @@ def gate_shares(corrections: pd.DataFrame) -> pd.DataFrame:
     for kind, column in MEASURE_COLUMNS.items():
         if kind == "disagree" or rollouts[0][column] is None:
             continue
-        measures = [_measure(row, kind) for row in rollouts]
+        measures = [measure_of(row, kind) for row in rollouts]
         every = np.concatenate(measures)
         for share in _SHARES_SHOWN:
             percentile = share if kind == "log_ratio" else 100 - share
@@ -93,7 +120,7 @@ def share_chart(shares: pd.DataFrame, kind: str) -> Chart:
     return Chart(title, "line", axis, "tokens kept", series, "y")
 
 
-def _measure(row: Row, kind: GateKind) -> Float[np.ndarray, " pos"]:
+def measure_of(row: Row, kind: GateKind) -> Float[np.ndarray, " pos"]:
     if kind == "random":
         key = response_key(0, row["problem_id"], row["sample_index"])
         return uniform([key], range(len(row["token_ids"])), Stream.GATE)
@@ -105,18 +132,9 @@ def _measure(row: Row, kind: GateKind) -> Float[np.ndarray, " pos"]:
     return np.asarray(row[MEASURE_COLUMNS[kind]], dtype=float)
 
 
-def _keep_confirmed(rows: list[Row], evidence: pd.DataFrame) -> None:
+def _confirmed(evidence: pd.DataFrame) -> dict[tuple[str, int], Row]:
     require_columns(evidence, "verify", "rollout_id", "position", "confirmed")
-    figures = ["position", "rival_id", "chance", "chance_rival", "change", "low", "high", "n"]
-    found = {
-        (own["rollout_id"], own["position"]): {name: own[name] for name in figures}
+    return {
+        (own["rollout_id"], own["position"]): {name: own[name] for name in _EVIDENCE}
         for own in evidence[evidence.confirmed].to_dict("records")
     }
-    for row in rows:
-        row["decisions"] = [p for p in row["decisions"] if (row["rollout_id"], p) in found]
-        row["evidence"] = [found[row["rollout_id"], p] for p in row["decisions"]]
-    if not any(row["decisions"] for row in rows):
-        raise NothingToKeep(
-            "No fork at a gated token measurably changed the outcome. Verify more decisions, "
-            "with more samples, or export without verifying."
-        )

@@ -25,7 +25,7 @@ def atomic(path: Path, unlocked: bool = False) -> Iterator[Path]:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -46,7 +46,7 @@ def atomic_folder(path: Path, unlocked: bool = False) -> Iterator[Path]:
         partial.rename(path)
         shutil.rmtree(old, ignore_errors=True)
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -55,7 +55,7 @@ def _mark(unique: bool) -> str:
     return f".{uuid4().hex[:8]}" if unique else ""
 
 
-def _unwritable(path: Path, error: OSError) -> InputError:
+def unwritable(path: Path, error: OSError) -> InputError:
     return InputError(
         f"{path} cannot be written ({error.strerror or error}). Free some space or choose "
         "another place; finished work is kept."

@@ -1,6 +1,7 @@
 """Reading a run folder. It needs no torch, and pandas only once a table is asked for."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,14 @@ from ..errors import InputError, suggest
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
+JOB = ".job"
+"""Where the app keeps the state of the work that it started."""
+LIVE = "live"
+"""Holds a small run for each fork, trace, lens and prompt that was asked for in the app."""
 
 
 class Run:
@@ -85,25 +91,45 @@ class Run:
         """
         import pyarrow as pa
 
-        from .shards import read_shards
         from .tables import to_frame
 
-        ids = [record["id"] for record in self.record["steps"]]
+        parts = [
+            own.append_column("step", pa.repeat(owner, len(own)))
+            for owner, own in self._scan(name, step, columns, where)
+        ]
+        return to_frame(pa.Table.from_batches(parts))
+
+    def scan(
+        self,
+        name: str,
+        *,
+        step: str | None = None,
+        columns: list[str] | None = None,
+        where: dict[str, Any] | None = None,
+    ) -> Iterator["pa.RecordBatch"]:
+        """The same rows as pyarrow batches, without `step`, for a table too large to hold."""
+        return (batch for _, batch in self._scan(name, step, columns, where) if len(batch))
+
+    def _scan(
+        self, name: str, step: str | None, columns: list[str] | None, where: dict[str, Any] | None
+    ) -> Iterator[tuple[str, "pa.RecordBatch"]]:
+        from .shards import scan_shards
+
+        ids, seen = [record["id"] for record in self.record["steps"]], set[str]()
         if step is not None and step not in ids:
             raise InputError(f"This run has no step '{step}'. {suggest(step, ids)}")
-        parts, seen = [], set[str]()
+        columns = columns and [column for column in columns if column != "step"]
         for record in self.record["steps"]:
             shards = [shard for shard in record["tables"].get(name, ()) if shard not in seen]
             if shards and step in (None, record["id"]):
                 seen.update(shards)
-                part = read_shards(name, [self.folder / shard for shard in shards], columns, where)
-                parts.append(part.append_column("step", pa.repeat(record["id"], len(part))))
-        if not parts:
+                paths = [self.folder / shard for shard in shards]
+                yield from ((record["id"], b) for b in scan_shards(name, paths, columns, where))
+        if not seen:
             owner = "This run" if step is None else f"The step '{step}'"
             raise InputError(
                 f"{owner} has no table '{name}'. The run has: {', '.join(self.tables) or 'none'}."
             )
-        return to_frame(pa.concat_tables(parts))
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"

@@ -1,6 +1,6 @@
 """Parquet shards, each named by the hash of what went into it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import and_
 from pathlib import Path
@@ -61,15 +61,20 @@ def load_shard(path: Path) -> pd.DataFrame | None:
         return None
 
 
-def read_shards(
+def scan_shards(
     table: str, paths: Sequence[Path], columns: list[str] | None, where: dict[str, Any] | None
-) -> pa.Table:
+) -> Iterator[pa.RecordBatch]:
+    """The matching rows, in order. There is always a first batch, which may be empty."""
     schema = SCHEMAS[table]
-    columns = columns and [column for column in columns if column != "step"]
     for column in [*(columns or ()), *(where or ())]:
         if column not in schema.names:
             raise InputError(f"'{table}' has no column '{column}'. {suggest(column, schema.names)}")
-    conditions = [ds.field(column) == value for column, value in (where or {}).items()]
+    conditions = [
+        ds.field(column).isin(pa.array(list(value), schema.field(column).type))
+        if isinstance(value, list | tuple | set)
+        else ds.field(column) == value
+        for column, value in (where or {}).items()
+    ]
     checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     try:
         dataset = ds.dataset(
@@ -77,7 +82,9 @@ def read_shards(
             schema,
             ds.ParquetFileFormat(default_fragment_scan_options=checked),
         )
-        return dataset.to_table(columns, reduce(and_, conditions) if conditions else None)
+        scanner = dataset.scanner(columns, reduce(and_, conditions) if conditions else None)
+        yield pa.RecordBatch.from_pylist([], scanner.projected_schema)
+        yield from (batch for batch in scanner.to_batches() if len(batch))
     except (OSError, pa.ArrowInvalid) as error:
         raise InputError(
             f"A shard of '{table}' is missing or damaged ({first_line(error)}). Run the config "

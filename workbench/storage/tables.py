@@ -76,6 +76,7 @@ _COSTS = [*_columns(_TEXT, "phase"), *_columns(_FIGURE, "seconds"), *_columns(_C
 _FIELDS = {
     "problems": _columns(_TEXT, "problem_id question answer?"),
     "vocabulary": [*_columns(_COUNT, "token_id"), *_columns(pa.binary(), "bytes")],
+    "tokenizer": [*_columns(_TEXT, "json"), *_columns(_COUNT, "bos_token_id? eos_token_id?")],
     "responses": _RESPONSES,
     "rollouts": _ROLLOUTS,
     "trials": [*_columns(_TEXT, "trial"), *_ROLLOUTS],

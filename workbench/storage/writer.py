@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from .files import atomic
-from .run import FORMAT_VERSION, RECORD, Run
+from .run import FORMAT_VERSION, JOB, RECORD, Run
 from .tables import SCHEMAS
 
 _LOCK = ".lock"
@@ -21,7 +21,7 @@ def previous_run(folder: Path) -> Run | None:
     """The run that a folder holds, or None if it is free. Raises if it holds anything else."""
     if (folder / RECORD).exists():
         return Run.open(folder)
-    ours = {_LOCK, f".{RECORD}.partial"}
+    ours = {_LOCK, JOB, f".{RECORD}.partial"}
     if any(path.parent.name in SCHEMAS for path in folder.glob("shards/*/*.parquet")):
         return None  # A run that has lost its record.
     if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - ours):
@@ -35,7 +35,7 @@ def previous_run(folder: Path) -> Run | None:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """The operating system drops this lock when its process dies, so it is never stale."""
-    lock = FileLock(folder / _LOCK, timeout=0)
+    lock = FileLock(folder / _LOCK, timeout=0.25)  # `is_being_written` holds it for a moment.
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -51,6 +51,14 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_being_written(folder: Path) -> bool:
+    try:
+        with FileLock(folder / _LOCK, timeout=0.05):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)
 
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:

@@ -1,0 +1,61 @@
+"""Recovery curves, and the mixed responses behind them."""
+
+from typing import Any
+
+import streamlit as st
+
+from ...workbench.storage.run import Run
+from ..views import overview, switches
+from ..views.profiled import verdict
+from . import parts
+
+_MOST_LISTED = 500
+_STEPS = {
+    "cross-sampling": "cross_sample: {gates: {js: [p70, p85, p95], entropy: [p70, p85]}}",
+    "extrapolation": "extrapolate",
+    "prefix transfer": "prefix_transfer",
+}
+
+
+def show_cross_sampling(run: Run) -> None:
+    if entries := overview.steps_on(run, "Cross-sampling"):
+        entry = parts.pick_step(entries)
+        if entry["name"] == "cross_sample" and entry["state"] == "done":
+            chart, findings = st.columns(2)
+            with chart:
+                parts.show_charts(entry["charts"], entry["id"])
+            with findings, st.container(height=400, border=False):
+                parts.show_findings(entry)
+            _show_responses(run, entry)
+        else:
+            parts.show_step(run, entry)
+        python = [
+            f"figures = fp.figures(run, {entry['id']!r})",
+            f'rollouts = run.table("rollouts", step={entry["id"]!r})  # with `switch_positions`',
+        ]
+        parts.show_reproduction(run, [entry["id"]], python)
+    parts.offer_more(run, _STEPS)
+
+
+def _show_responses(run: Run, entry: dict[str, Any]) -> None:
+    arms = {
+        row["policy"]: f"{'Control: ' * row['control']}{row['policy']} · "
+        f"{row['switched_share']:.1%} switched"
+        for row in entry["summary"]["curve"]
+    }
+    first, second = st.columns(2)
+    key = f"{run.folder}/{entry['id']}"
+    policy = first.selectbox("Mixed policy", list(arms), 0, arms.__getitem__, key=f"{key}/policy")
+    rows = switches.triples(run, entry["id"], policy).head(_MOST_LISTED).to_dict("records")
+    names = {
+        (row["problem_id"], row["sample_index"]): f"{row['problem_id']}/{row['sample_index']} · "
+        f"base {verdict(row['base'])}, mixed {verdict(row['mixed'])}, RL {verdict(row['rl'])}"
+        for row in rows
+    }
+    problem_id, sample_index = second.selectbox(
+        "Problem and sample, those that the switches turned first",
+        list(names),
+        format_func=names.__getitem__,
+        key=f"{key}/{policy}/response",
+    )
+    st.html(switches.three_ways(run, entry["id"], policy, problem_id, sample_index))

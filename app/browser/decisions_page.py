@@ -1,0 +1,29 @@
+"""Single decisions: forks, pivotal tokens, step potential and minimal fixes."""
+
+import streamlit as st
+
+from ...workbench.storage.run import Run
+from ..views import overview, switches
+from ..views.responses import shortened
+from . import parts
+
+_STEPS = {
+    "minimal fixes": "minimal_fix: {max_problems: 8}",
+    "forks": "forks",
+    "pivotal tokens": "pivotal_tokens",
+}
+
+
+def show_decisions(run: Run) -> None:
+    if entries := overview.steps_on(run, "Decisions"):
+        entry = parts.pick_step(entries)
+        fixed = switches.fixed_problems(run)
+        names = {own: f"{own} · {shortened(text)}" for at, own, text in fixed if at == entry["id"]}
+        if names:
+            problem_id = st.selectbox(
+                "Problem, smallest fix first", list(names), 0, names.__getitem__
+            )
+            st.html(switches.fix_markup(run, entry["id"], problem_id, with_question=True))
+        parts.show_step(run, entry)
+        parts.show_reproduction(run, [entry["id"]])
+    parts.offer_more(run, _STEPS)

@@ -1,0 +1,154 @@
+"""The correction dataset: its gate, its rows, and its download."""
+
+import shlex
+from functools import partial
+from typing import get_args
+
+import streamlit as st
+
+from ...experiments import choices
+from ...experiments.steps.export import Export
+from ...experiments.stored import finished, options_of
+from ...interventions.exports.card import describe_edits, left_out
+from ...interventions.exports.formats import Format
+from ...workbench.errors import counted
+from ...workbench.gate import Gate
+from ...workbench.storage.run import Run
+from ..views import dataset, markup, overview
+from . import parts
+from .export_review import offer_adding, show_review
+from .gate_picker import pick_gate
+from .notices import attempt, explained
+
+_FORMATS = {
+    "reasonmaxxer": "whole rollouts, with advantages",
+    "sft": "right rollouts, labelled at decisions",
+    "dpo": "pairs that part at a decision",
+    "kto": "labelled completions",
+    "decisions": "a row for each decision",
+    "verl": "problems, for RL",
+}
+_CONTAINERS = ("jsonl", "parquet", "json")
+
+
+def show_export(run: Run) -> None:
+    entries = overview.steps_on(run, "Export")
+    entry = parts.pick_step(entries) if entries else None
+    if entry and (entry["name"] != "export" or entry["state"] != "done"):
+        parts.show_step(run, entry)
+        parts.show_reproduction(run, [entry["id"]])
+    else:
+        _show_dataset(run, entry["id"] if entry else None)
+    if not any(own["name"] == "export" for own in entries) and entry:
+        _show_dataset(run, None)
+    parts.offer_more(run, {"correction dataset": "export: {gate: {entropy: p70}}"})
+
+
+def _show_dataset(run: Run, step_id: str | None) -> None:
+    stored = choices.Choices.read(run)
+    draft = dataset.draft_of(run, step_id, stored)
+    for note in draft.notes:
+        st.info(note)
+    if draft.corrections.empty and not draft.curation.brought_in:
+        for entry in (own for own in finished(run, "export") if own["id"] == step_id):
+            parts.show_findings(entry)
+        st.info("The dataset is empty. Add a response here, or a token on the Tokens page.")
+        offer_adding(run, set())
+        return
+    own = Export.model_validate(options_of(run, step_id) if step_id else {"id": "export"})
+    key, chosen = f"{run.folder}/{step_id}", stored.settings.get(step_id or "", choices.Settings())
+    # A tab keeps its own gate and format, so that it downloads what it shows.
+    start = st.session_state.setdefault(
+        f"{key}/start", {"gate": chosen.gate or own.gate, "format": chosen.format or own.format}
+    )
+    controls = st.columns([2, 2, 5, 3], vertical_alignment="bottom")
+    gate = pick_gate(draft, start["gate"], key, controls)
+    formats = get_args(Format)
+    format = controls[3].selectbox(
+        "Format",
+        formats,
+        formats.index(start["format"]),
+        lambda name: f"{name}: {_FORMATS[name]}",
+        key=f"{key}/format",
+    )
+    if changed := {n: now for n, now in (("gate", gate), ("format", format)) if now != start[n]}:
+        start |= changed
+        attempt(choices.choose, run, step_id or "", gate=gate, format=format)()
+    preview = dataset.preview_of(draft, gate, format)
+    _show_counts(preview)
+    _offer_download(preview)
+    with explained():
+        show_review(preview)
+    offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
+    _show_command(run, step_id, gate, format)
+
+
+def _show_counts(preview: dataset.Preview) -> None:
+    problems = counted(len({row["problem_id"] for row in preview.kept}), "problem")
+    edits = describe_edits(preview.draft.curation.counts()).strip()
+    rows = f"{'' if preview.is_exact else 'at most '}{preview.rows:,}"
+    share = f"{preview.decisions / (preview.tokens or 1):.1%} of {preview.tokens:,} tokens"
+    cards = [
+        markup.card("Decisions kept", f"{preview.decisions:,}", [share, preview.gate.describe()]),
+        markup.card("Rollouts", f"{len(preview.kept):,}", [f"from {problems}", edits]),
+        markup.card(f"Rows as {preview.format}", rows, [left_out(preview.sheet.left_out).strip()]),
+    ]
+    kept = " ".join(
+        f"{markup.mark(text, 'here')}&nbsp;{n:,}&ensp;" for text, n in preview.commonest
+    )
+    st.html(markup.cards(cards))
+    st.html(markup.tag("div", "fp-note", f"Kept most often: {kept or 'none'}"))
+    if leaked := dataset.evaluated_problems(preview.draft):
+        st.warning(
+            f"You added responses to {counted(leaked, 'problem')} that this run evaluates on. "
+            "Do not score a model on those after training it on this dataset."
+        )
+
+
+def _offer_download(preview: dataset.Preview) -> None:
+    run = preview.draft.run
+    with st.container(horizontal=True, vertical_alignment="center"):
+        usual = {"reasonmaxxer": "json", "verl": "parquet"}.get(preview.format, "jsonl")
+        container = st.segmented_control(
+            "File type",
+            _CONTAINERS,
+            default=usual,
+            required=True,
+            key=f"container/{preview.format}",
+            label_visibility="collapsed",
+        )
+        name = f"{run.folder.name}.{preview.format}.{container}"
+        for text, is_card in (("Download dataset", False), ("Its card", True)):
+            st.download_button(
+                text,
+                partial(preview.file, name, is_card),
+                f"{name}.md" if is_card else name,
+                key=text,
+                on_click="ignore",
+                type="secondary" if is_card else "primary",
+                icon=":material/download:",
+                disabled=not preview.rows,
+            )
+        st.caption(
+            "Your choices are stored with the run, and `forkpoint export` uses them."
+            if preview.rows
+            else "Nothing is left to train on. Widen the gate, or choose another format."
+        )
+
+
+def _show_command(run: Run, step_id: str | None, gate: Gate, format: str) -> None:
+    level = "" if gate.disagree else f"={getattr(gate, gate.kind)}"
+    command = ["forkpoint", "export", str(run.folder), "--out", "corrections.jsonl"]
+    command += ["--step", step_id] if step_id else []
+    command += [] if gate.up_to else ["--gate", gate.kind + level]
+    python = [
+        f"# With the rows and tokens chosen here:\n#   {shlex.join([*command, '--format', format])}"
+    ]
+    if step_id:
+        given = ", ".join(f"{n}={v!r}" for n, v in gate.model_dump(exclude_none=True).items())
+        python += [
+            "# From the gate alone:",
+            f'data = run.table("corrections", step={step_id!r})',
+            f'fp.export(data, "corrections.json", fp.Gate({given}))',
+        ]
+    parts.show_reproduction(run, [step_id] if step_id else [], python)

@@ -1,0 +1,106 @@
+"""The dataset's rollouts, one at a time: read them, drop them, add others, and toggle tokens."""
+
+from typing import Any
+
+import streamlit as st
+
+from ...experiments import choices
+from ...interventions.exports.gating import measure_of
+from ...workbench.errors import counted
+from ...workbench.gate import MEASURE_NAMES
+from ...workbench.storage.run import Run
+from ..views import markup, responses
+from ..views.dataset import Preview
+from ..views.profiled import profile_ids, profiled, verdict
+from ..views.token_view import gate_view
+from . import address
+from .notices import attempt
+from .token_panel import selected_now, token_panel
+
+_MOST_LISTED = 500
+
+
+def show_review(preview: Preview) -> None:
+    draft, gate, run = preview.draft, preview.gate, preview.draft.run
+    added = {row["rollout_id"] for row in draft.curation.brought_in}
+    ordered = sorted(preview.rollouts, key=lambda row: row["rollout_id"] not in added)
+    rows = {row["rollout_id"]: row for row in ordered}
+    names = {own: _describe(preview, row) for own, row in rows.items()}
+    with st.container(horizontal=True, wrap=False):
+        chosen = address.step_through("Rollout", names, "row")
+        row, is_dropped = rows[chosen], chosen in preview.dropped
+        st.button(
+            "Keep it again" if is_dropped else "Drop it",
+            key="drop",
+            on_click=attempt(choices.keep_rollout, run, row, is_dropped),
+            icon=f":material/{'undo' if is_dropped else 'delete'}:",
+        )
+    problem = draft.problems[row["problem_id"]]
+    st.html(markup.question({"question": problem.question, "answer": problem.answer}))
+    edit, decisions = draft.choices.edit_of(row), row["decisions"]
+    has_unit = gate.kind not in ("surprisal", "random", "disagree")
+    view = gate_view(
+        preview.spell(row["token_ids"]),
+        measure_of(row, gate.kind),
+        MEASURE_NAMES[gate.kind] + " (nats)" * has_unit,
+        None if gate.disagree or abs(gate.threshold) == float("inf") else gate.threshold,
+        decisions,
+        edit.added,
+        edit.removed,
+    )
+    length, first = len(row["token_ids"]), next(iter(decisions), 0)
+    position = token_panel(view, f"{run.folder}/row/{chosen}", length, first, "at")
+
+    def toggle() -> None:
+        at = selected_now()
+        is_edited = at in (*edit.added, *edit.removed)
+        choices.keep_token(run, row, at, None if is_edited else at not in decisions)
+
+    with st.container(horizontal=True):
+        st.button(
+            f"{'Remove' if position in decisions else 'Keep'} token {position:,}",
+            key="toggle",
+            on_click=attempt(toggle),
+            icon=f":material/{'remove' if position in decisions else 'add'}:",
+        )
+        with st.popover("Undo all changes", type="tertiary", disabled=not draft.choices.edits):
+            st.button(
+                f"Forget the changes to {counted(len(draft.choices.edits), 'rollout')}",
+                key="forget",
+                on_click=attempt(choices.forget_edits, run),
+            )
+
+
+def offer_adding(run: Run, present: set[str]) -> None:
+    if not profile_ids(run):
+        return
+    with st.expander("Add a profiled response", key="adding", on_change="rerun") as part:
+        if not part.open:
+            return
+        ids = profile_ids(run)
+        profile = profiled(run, st.selectbox("From", ids) if ids[1:] else ids[0])
+        found = responses.find(profile)
+        rows = found[~found.rollout_id.isin(present)].head(_MOST_LISTED).to_dict("records")
+        names = {row["rollout_id"]: responses.describe(profile, row) for row in rows}
+
+        def add(rollout_id: str) -> None:
+            choices.keep_rollout(run, profile.response(rollout_id).rollout, True, profile.step_id)
+            address.go(row=rollout_id)
+
+        with st.container(horizontal=True, wrap=False, vertical_alignment="bottom"):
+            chosen = st.selectbox(
+                "The gate will pick its tokens", list(names), 0, names.__getitem__
+            )
+            st.button("Add", key="add_row", on_click=attempt(add, chosen), disabled=not chosen)
+
+
+def _describe(preview: Preview, row: dict[Any, Any]) -> str:
+    edit = preview.draft.curation.edits.get(row["rollout_id"])
+    state = (
+        [] if not edit else ["dropped" if edit.dropped else "added" if edit.profile else "edited"]
+    )
+    question = responses.shortened(preview.draft.problems[row["problem_id"]].question)
+    about = [verdict(row["correct"]), f"advantage {row['advantage']:+.2f}"]
+    return " · ".join(
+        [row["rollout_id"], *state, *about, counted(len(row["decisions"]), "decision"), question]
+    )

@@ -1,0 +1,63 @@
+"""The answer, its headline figures, and the two charts that back it."""
+
+import streamlit as st
+
+from ...workbench.storage.run import Run
+from ..views import markup, overview
+from ..views.report import report_html
+from . import address, parts
+from .notices import explained, plain
+
+
+def show_overview(run: Run) -> None:
+    with st.container(horizontal=True):
+        st.html(overview.answer(run))
+        st.download_button(
+            "Report",
+            lambda: report_html(run),
+            f"{run.folder.name}.html",
+            "text/html",
+            help="The findings, figures and token views as one file that works offline.",
+            on_click="ignore",
+            icon=":material/download:",
+        )
+    for warning in run.record["warnings"]:
+        st.warning(plain(warning), icon=":material/warning:")
+    st.html(overview.highlight_cards(run) + markup.note(overview.INTERVALS))
+    recovery, passing = st.columns(2)
+    with recovery:
+        if chart := overview.recovery_chart(run):
+            parts.show_chart(chart, "recovery")
+        else:
+            parts.show_missing(
+                run, "recovery curve", "cross_sample: {gates: {js: [p70, p85, p95]}}"
+            )
+    with passing, explained():
+        if chart := overview.pass_at_k_chart(run):
+            parts.show_chart(chart, "pass@k")
+        else:
+            step = "gain_sources: {sampling: {samples: 8, temperature: 0.6}}"
+            parts.show_missing(run, "pass@k", step)
+    _show_key_findings(run)
+    for entry in overview.steps_on(run, "Findings"):
+        st.subheader(plain(entry["id"]), anchor=False)
+        if parts.show_findings(entry):
+            others = [own for own in entry["charts"] if own is not overview.pass_at_k_chart(run)]
+            parts.show_charts(others, entry["id"])
+    python = "print(run.headline)", "figures = fp.figures(run)", 'fp.report(run, "report.html")'
+    parts.show_reproduction(run, (), python)
+
+
+def _show_key_findings(run: Run) -> None:
+    for entry, sentence in overview.key_findings(run):
+        if (topic := overview.topic_of(entry)) != "Findings":
+            with st.container(horizontal=True, wrap=False):
+                st.button(
+                    plain(entry["id"]),
+                    key=f"open/{entry['id']}",
+                    on_click=address.go,
+                    kwargs={"page": topic, "step": entry["id"]},
+                    width=150,
+                    size="small",
+                )
+                st.html(markup.tag("div", "fp-sentence", markup.escaped(sentence)))

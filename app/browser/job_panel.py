@@ -1,0 +1,85 @@
+"""A job's progress. It is read from files, so it is there after a reload, and in every tab."""
+
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from ...experiments import live
+from ...workbench.storage.run import Run
+from ..jobs import launcher
+from ..jobs.job import Job
+from . import address
+from .library import config_to_resume, open_run, status_of
+from .notices import attempt, plain
+
+_SECONDS_BETWEEN_LOOKS = 0.7
+_WAITING = {
+    "waiting": "Waiting for the process that holds the models",
+    "running": "Working",
+    "stopping": "Stopping",
+}
+
+
+def ask(run: Run, request: dict[str, Any], **then_show: object) -> None:
+    """Start a live request, unless its answer is stored."""
+    if status_of(folder := live.folder_of(run, request)).state != "done":
+        launcher.start_live(Job(folder), request)
+    address.go(**then_show)
+
+
+def live_result(folder: Path) -> Run | None:
+    """The finished run, or else None after showing how it stands."""
+    if status_of(folder).state == "done":
+        return open_run(folder)
+    show_job(folder, "Try again", attempt(launcher.start_live, Job(folder), Job(folder).request))
+    return None
+
+
+def show_experiment(folder: Path) -> None:
+    def resume() -> None:
+        launcher.start_experiment(Job(folder), config_to_resume(folder))
+
+    show_job(folder, "Resume", attempt(resume))
+
+
+def show_job(folder: Path, again: str, restart: Any) -> None:
+    status = status_of(folder)
+    if status.is_active:
+        _watch(folder, _stage(folder))
+    elif status.state in ("failed", "stopped"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if status.state == "failed":
+                st.error(plain(status.error or "A step failed. Resume it to see why."))
+            else:
+                st.info("It was stopped before its end. Finished work is kept.")
+            st.button(again, key=f"again/{folder}", on_click=restart, icon=":material/play_arrow:")
+
+
+@st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)
+def _watch(folder: Path, stage: object) -> None:
+    status = status_of(folder)
+    if not status.is_active or _stage(folder) != stage:
+        st.rerun()
+    is_ours = Job(folder).status().is_active
+    with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        with st.container(gap="xsmall"):
+            doing = _WAITING[status.state] if is_ours else "Being written from a shell"
+            for text, done, total in status.tasks or [(doing, 0, None)]:
+                said = f"{text}: {done:,.0f} of {total:,.0f}" if total else f"{text}…"
+                st.progress(min(1.0, done / total) if total else 0.0, plain(said))
+        st.button(
+            "Stop",
+            key=f"stop/{folder}",
+            icon=":material/stop:",
+            disabled=not is_ours or status.state == "stopping",
+            on_click=attempt(Job(folder).stop),
+        )
+
+
+def _stage(folder: Path) -> list[str] | None:
+    """When a step ends, the page has more to show."""
+    try:
+        return [own["id"] for own in open_run(folder).record["steps"] if own["state"] == "done"]
+    except ValueError:
+        return None

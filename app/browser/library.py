@@ -1,0 +1,109 @@
+"""The runs that the app shows: where they are, and what state each is in."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ...workbench.errors import InputError
+from ...workbench.storage.run import JOB, RECORD, Run
+from ...workbench.storage.writer import is_being_written
+from ..jobs.job import Job, Status
+
+_DEPTH = 2
+
+
+class Library:
+    def __init__(self, root: Path) -> None:
+        """Given one run, it opens on that one, and also has those beside it."""
+        is_run = _is_run(root)
+        self.root = root.parent if is_run else root
+        found = sorted(_runs_in(self.root, 1 if is_run else _DEPTH), key=_changed, reverse=True)
+        found = list(dict.fromkeys([root, *found])) if is_run else found
+        self.folders = {path.relative_to(self.root).as_posix(): path for path in found}
+        """By name, newest first."""
+
+    def new_folder(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise InputError(f"'{name}' cannot name a run. Use letters, digits, '-', '_' and '.'.")
+        holds_runs = self.root.name == "runs" or any("/" not in own for own in self.folders)
+        folder = (self.root if holds_runs else self.root / "runs") / name
+        if folder.exists():
+            raise InputError(f"There is already something called '{name}'. Choose another name.")
+        return folder
+
+    def free_name(self, stem: str) -> str:
+        names = [stem, *(f"{stem}-{n}" for n in range(2, 1000))]
+        taken = (
+            any((at / own).exists() for at in (self.root, self.root / "runs")) for own in names
+        )
+        return next(name for name, is_taken in zip(names, taken, strict=True) if not is_taken)
+
+    def name_of(self, folder: Path) -> str:
+        return folder.relative_to(self.root).as_posix()
+
+
+def open_run(folder: Path) -> Run:
+    """The same object while the record is unchanged, so that what was read of it is kept."""
+    return _opened(folder, _modified(folder / RECORD))
+
+
+@lru_cache(maxsize=256)
+def _opened(folder: Path, modified: int) -> Run:
+    return Run.open(folder)
+
+
+def status_of(folder: Path) -> Status:
+    """Of the app's last job there, unless the run has been written since, as from a shell."""
+    status = Job(folder).status()
+    if status.is_active or (status.state in ("failed", "stopped") and _job_is_latest(folder)):
+        return status
+    if not (folder / RECORD).exists():
+        return Status()
+    try:
+        states = {entry["state"] for entry in open_run(folder).record["steps"]}
+    except InputError as error:
+        return Status("failed", error=str(error))
+    if states == {"done"}:
+        return Status("done")
+    if is_being_written(folder):
+        return Status("running")
+    return Status("failed" if "failed" in states else "stopped")
+
+
+def config_to_resume(folder: Path) -> dict[str, Any]:
+    if _job_is_latest(folder) and (request := Job(folder).request):
+        return request["config"]
+    return open_run(folder).record["config"]
+
+
+def _job_is_latest(folder: Path) -> bool:
+    return _modified(folder / JOB) >= _modified(folder / RECORD)
+
+
+def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
+    with suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir() and not entry.name.startswith("."):
+                if _is_run(path := Path(entry.path)):
+                    yield path
+                elif depth > 1:
+                    yield from _runs_in(path, depth - 1)
+
+
+def _is_run(folder: Path) -> bool:
+    return bool(_changed(folder))
+
+
+def _changed(folder: Path) -> int:
+    return _modified(folder / RECORD) or _modified(folder / JOB)
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0

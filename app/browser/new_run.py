@@ -1,0 +1,112 @@
+"""Starting an experiment, from a form or from a config."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from ...experiments import cookbook
+from ...experiments.config import Experiment, parse_experiment
+from ...experiments.config_file import read_yaml
+from ...experiments.steps import CATALOG
+from ...workbench.errors import InputError
+from ...workbench.prompts import NAMED_PROMPTS
+from ...workbench.storage.run import Run
+from ..jobs import launcher
+from ..jobs.job import Job
+from ..views import reproduction
+from . import address
+from .library import Library
+from .notices import attempt, plain
+
+_USUAL_STEPS = ["profile", "cross_sample", "patch", "path_patch", "export"]
+_THIS_RUN = "this run's config"
+
+
+def start(library: Library, name: str, experiment: Experiment) -> None:
+    folder = library.new_folder(name)
+    launcher.start_experiment(Job(folder), experiment.resolved())
+    st.session_state.pop("runs/view", None)
+    st.session_state.pop("new/name", None)
+    address.go(run=library.name_of(folder), page="Runs")
+
+
+def show_new_run(library: Library, current: Run | None) -> None:
+    way = st.radio("From", ["A form", "A config"], horizontal=True, key="new/way")
+    read = _from_form() if way == "A form" else _from_text(current)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.text_input("Name of the run", library.free_name("run"), key="new/name", width=300)
+        st.button(
+            "Start",
+            key="new/start",
+            on_click=attempt(
+                lambda: start(
+                    library, st.session_state["new/name"], parse_experiment(read(), Path())
+                )
+            ),
+            type="primary",
+            icon=":material/play_arrow:",
+        )
+    st.caption(plain(f"Paths are relative to {Path.cwd()}. The run goes on if you close the app."))
+
+
+def _from_text(current: Run | None) -> Callable[[], dict[str, Any]]:
+    sources = [*([_THIS_RUN] if current else []), *cookbook.recipe_names()]
+    source = st.selectbox(
+        "Start from", sources, 0 if current else sources.index("demo"), key="new/source"
+    )
+    is_own = current and source == _THIS_RUN
+    text = reproduction.config_text(current) if current and is_own else cookbook.recipe_text(source)
+    key = f"new/text/{current.folder if current and is_own else source}"
+    st.text_area("Config: edit it, or paste your own", text, height=420, key=key)
+    return lambda: read_yaml(st.session_state[key], "The config")
+
+
+def _from_form() -> Callable[[], dict[str, Any]]:
+    model = "A hub id, a folder or a PEFT adapter"
+    base, rl = st.columns(2)
+    base.text_input("Base model", key="new/base", placeholder=model)
+    rl.text_input("RL-trained model", key="new/rl", placeholder=model)
+    problems, prompt = st.columns(2)
+    problems.text_input(
+        "Problems", key="new/problems", placeholder="A JSONL, JSON, CSV or Parquet file"
+    )
+    prompt.selectbox(
+        "The prompt that RL was trained with",
+        list(NAMED_PROMPTS),
+        None,
+        key="new/prompt",
+        placeholder="A named one, or type a template with {question}",
+        accept_new_options=True,
+    )
+    numbers = st.columns(4)
+    numbers[0].number_input("Problems at most", 1, None, 100, key="new/limit")
+    numbers[1].number_input("Samples of each", 1, None, 4, key="new/samples")
+    numbers[2].number_input("Temperature", 0.0, None, 0.6, 0.1, key="new/temperature")
+    numbers[3].number_input("Tokens at most", 1, None, 512, key="new/max_new_tokens")
+    st.multiselect("Steps", list(CATALOG), _USUAL_STEPS, key="new/steps")
+    with st.expander("As a config", icon=":material/code:"):
+        st.code(reproduction.as_yaml(_form_config()), "yaml")
+
+    def checked() -> dict[str, Any]:
+        for key, name in (("base", "base model"), ("problems", "file of problems")):
+            if not st.session_state[f"new/{key}"].strip():
+                raise InputError(f"The form has no {name}. Fill it in.")
+        return _form_config()
+
+    return checked
+
+
+def _form_config() -> dict[str, Any]:
+    def given(name: str) -> Any:
+        value = st.session_state[f"new/{name}"]
+        return value.strip() or None if isinstance(value, str) else value
+
+    return {
+        "pair": {role: given(role) for role in ("base", "rl")},
+        "problems": {"path": given("problems"), "limit": given("limit")},
+        "prompt": given("prompt") and st.session_state["new/prompt"].replace("\\n", "\n"),
+        "sampling": {name: given(name) for name in ("samples", "temperature", "max_new_tokens")},
+        "steps": given("steps"),
+    }

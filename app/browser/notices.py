@@ -1,0 +1,36 @@
+"""Errors and warnings, as plain text."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import streamlit as st
+
+from ...workbench.errors import InputError
+
+
+def plain(text: str) -> str:
+    """Text that Markdown will show as it is."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Bad input ends one part of the page, and says why there."""
+    try:
+        yield
+    except InputError as error:
+        st.error(plain(str(error)))
+
+
+def attempt(action: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], None]:
+    """A widget's callback."""
+
+    def callback() -> None:
+        try:
+            action(*arguments, **options)
+        except InputError as error:
+            st.toast(plain(str(error)), icon=":material/error:", duration="infinite")
+
+    return callback

@@ -1,0 +1,162 @@
+"""What pages share: a step's findings and charts, a missing step, and how to reproduce a view."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+import yaml
+
+from ...experiments.config import parse_experiment
+from ...workbench.storage.run import Run
+from ..jobs import launcher
+from ..jobs.job import Job
+from ..map_plots import clickable
+from ..plots import draw
+from ..views import markup, reproduction
+from ..views.spreadsheet import as_csv
+from . import address
+from .library import status_of
+from .notices import attempt, plain
+
+Chart = dict[str, Any]
+Point = dict[str, Any]
+_TOO_LARGE_FOR_CSV = {"tokens", "vocabulary", "tokenizer", "corrections", "top_tokens"}
+_PLOT_OPTIONS = {"displaylogo": False, "modeBarButtons": [["toImage", "resetScale2d"]]}
+
+
+def show_chart(chart: Chart, key: str, takes_clicks: bool = False) -> Point | None:
+    """Returns the point that is selected in it."""
+    figure = draw(chart)
+    if not takes_clicks:
+        st.plotly_chart(figure, key=key, config=_PLOT_OPTIONS)
+        return None
+    if chart["kind"] == "heatmap":
+        clickable(figure, chart)
+    event = st.plotly_chart(
+        figure, key=key, config=_PLOT_OPTIONS, on_select="rerun", selection_mode="points"
+    )
+    return next(iter(event.selection.points), None)
+
+
+def show_charts(
+    charts: Sequence[Chart],
+    key: str,
+    takes_clicks: Callable[[Chart], bool] = lambda chart: False,
+    on_click: Callable[[Chart, Point, str], None] | None = None,
+) -> None:
+    """Two to a row. What a click leads to is shown under its row."""
+    rows: list[list[Chart]] = []
+    for chart in charts:
+        if rows and len(rows[-1]) == 1 and "graph" not in (chart["kind"], rows[-1][0]["kind"]):
+            rows[-1].append(chart)
+        else:
+            rows.append([chart])
+    for row in rows:
+        is_narrow = len(row) == 2 or (len(rows) > 1 and row[0]["kind"] != "graph")
+        clicked = []
+        for column, chart in zip(st.columns(1 + is_narrow), row, strict=False):
+            with column:
+                own = f"{key}/{chart['title']}"
+                clicked.append((chart, show_chart(chart, own, takes_clicks(chart)), own))
+        for chart, point, own in clicked:
+            if point and on_click:
+                on_click(chart, point, own)
+
+
+def show_findings(entry: dict[str, Any]) -> bool:
+    """Whether the step is done."""
+    if entry["state"] == "done":
+        st.html(markup.sentences(entry["findings"]))
+    else:
+        st.info(plain(f"The step '{entry['id']}' is {entry['state']}, so it has no results yet."))
+    return entry["state"] == "done"
+
+
+def show_step(run: Run, entry: dict[str, Any]) -> None:
+    if show_findings(entry):
+        show_charts(entry["charts"], f"{run.folder}/{entry['id']}")
+
+
+def pick_step(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    by_id = {entry["id"]: entry for entry in entries}
+    wanted, key = address.get("step"), "pick/step"
+    chosen = st.session_state[key] = wanted if wanted in by_id else next(iter(by_id))
+    if len(by_id) > 1:
+        st.segmented_control(
+            "Step",
+            list(by_id),
+            required=True,
+            format_func=plain,
+            key=key,
+            on_change=lambda: address.go(step=st.session_state[key]),
+            label_visibility="collapsed",
+            wrap=True,
+        )
+    return by_id[chosen]
+
+
+def show_missing(run: Run, what: str, step: str) -> None:
+    """`step` is one entry of `steps`, as YAML."""
+
+    def add() -> None:
+        config = run.record["config"]
+        longer = config | {"steps": [*config["steps"], yaml.safe_load(step)]}
+        launcher.start_experiment(Job(run.folder), parse_experiment(longer, Path()).resolved())
+
+    name = step.partition(":")[0]
+    if any(entry["name"] == name and entry["state"] != "done" for entry in run.record["steps"]):
+        st.info(f"This run has no {what} yet: its `{name}` step has not finished.")
+        return
+    with st.container(border=True):
+        st.markdown(f"This run has no {what}. Add this to its `steps`; finished work is reused.")
+        st.code(f"- {step}", "yaml", wrap_lines=True)
+        st.button(
+            "Add it and run",
+            key=f"add/{name}",
+            icon=":material/play_arrow:",
+            disabled=status_of(run.folder).is_active,
+            on_click=attempt(add),
+        )
+
+
+def offer_more(run: Run, steps: dict[str, str]) -> None:
+    """Of these steps by what they give, those that the run lacks."""
+    names = {entry["name"] for entry in run.record["steps"]}
+    lacking = {what: step for what, step in steps.items() if step.partition(":")[0] not in names}
+    if lacking:
+        with st.expander(f"Not in this run: {', '.join(lacking)}", len(lacking) == len(steps)):
+            for what, step in lacking.items():
+                show_missing(run, what, step)
+
+
+def show_reproduction(run: Run, step_ids: Collection[str], python: Sequence[str] = ()) -> None:
+    key = f"reproduce/{run.folder}"
+    with st.expander("Reproduce this", icon=":material/code:", key=key, on_change="rerun") as part:
+        if not part.open:
+            return
+        config, script = st.columns(2)
+        config.caption("The config, for `forkpoint run FILE --out FOLDER`")
+        config.code(reproduction.config_text(run, step_ids), "yaml", wrap_lines=True)
+        script.caption("From Python")
+        lines = python or reproduction.figure_lines(step_ids)
+        script.code(reproduction.python_text(run, *lines), wrap_lines=True)
+        with script.container(horizontal=True):
+            for entry in (own for own in run.record["steps"] if [own["id"]] == list(step_ids)):
+                for name in sorted(entry["tables"].keys() - _TOO_LARGE_FOR_CSV):
+                    offer_csv(name, partial(run.table, name, step=entry["id"]), key)
+
+
+def offer_csv(name: str, rows: Callable[[], pd.DataFrame], key: str) -> None:
+    st.download_button(
+        plain(f"{name}.csv"),
+        lambda: as_csv(rows()),
+        f"{name}.csv",
+        "text/csv",
+        key=f"{key}/{name}.csv",
+        on_click="ignore",
+        type="tertiary",
+        icon=":material/download:",
+    )

@@ -1,0 +1,123 @@
+"""All runs: their states, a new one, and two side by side."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import streamlit as st
+
+from ...experiments.config_file import load_experiment
+from ...experiments.cookbook import recipe_path
+from ...workbench.errors import InputError
+from ...workbench.storage.run import RECORD, Run
+from ..jobs.job import Job
+from ..views import differences, markup
+from . import address, parts
+from .library import Library, open_run, status_of
+from .new_run import show_new_run, start
+from .notices import attempt, explained, plain
+
+_LOG_BYTES = 4000
+
+
+def show_welcome(library: Library) -> None:
+    def demo() -> None:
+        start(library, library.free_name("demo"), load_experiment(recipe_path("demo"), {}))
+
+    st.header("What did RL change?", anchor=False)
+    st.markdown(
+        f"There is no run in {plain(str(library.root))} yet. The demo compares SmolLM2-135M with "
+        "an RL-trained version of it. It downloads 270 MB, and takes a few minutes on two cores."
+    )
+    st.button("Run the demo", on_click=attempt(demo), type="primary", icon=":material/play_arrow:")
+    with st.expander("Or start with your own models"):
+        show_new_run(library, None)
+
+
+def show_runs(library: Library, name: str) -> None:
+    folder = library.folders[name]
+    view = st.segmented_control(
+        "View",
+        ["All runs", "New run", "Compare"],
+        default="All runs",
+        required=True,
+        key="runs/view",
+        label_visibility="collapsed",
+    )
+    if view == "New run":
+        show_new_run(library, _readable(folder))
+    elif view == "Compare":
+        _show_comparison(library, name)
+    else:
+        _show_all(library, name)
+        _show_steps(name, folder)
+
+
+def _readable(folder: Path) -> Run | None:
+    with suppress(InputError):
+        return open_run(folder)
+    return None
+
+
+def _show_all(library: Library, current: str) -> None:
+    for name, folder in library.folders.items():
+        run, state = _readable(folder), status_of(folder).state
+        steps = run.steps if run else []
+        done = f"{sum(step['state'] == 'done' for step in steps)} of {len(steps)} steps"
+        with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
+            st.button(
+                plain(name),
+                key=f"run/{name}",
+                on_click=address.go,
+                kwargs={"run": name},
+                type="primary" if name == current else "secondary",
+                width=200,
+            )
+            st.html(markup.note(f"{state}, {done}" if steps else state), width=150)
+            st.html(markup.note(run.headline if run else ""))
+
+
+def _show_steps(name: str, folder: Path) -> None:
+    st.subheader(plain(name), anchor=False)
+    if (folder / RECORD).exists():
+        run = open_run(folder)
+        rows = (
+            {"step": own["id"], "kind": own["name"], "state": own["state"]}
+            | {"seconds": f"{own['seconds']:,.0f}" if own["state"] == "done" else None}
+            for own in run.steps
+        )
+        st.html(markup.table(pd.DataFrame(rows)))
+        parts.show_reproduction(run, (), ['fp.run(run.record["config"], run.folder)  # resumes it'])
+    with suppress(OSError):
+        if log := Job(folder).log.read_bytes()[-_LOG_BYTES:].decode(errors="replace"):
+            with st.expander("Log"):
+                st.code(log, None, wrap_lines=True)
+
+
+def _show_comparison(library: Library, name: str) -> None:
+    others = [own for own, at in library.folders.items() if own != name and (at / RECORD).exists()]
+    if not others:
+        st.info("There is no other run to compare it with. Start one under New run.")
+        return
+    other = address.pick(plain(f"Compare {name} with"), others, "other")
+    with explained():
+        runs = {own: open_run(library.folders[own]) for own in (name, other)}
+        st.html(
+            markup.side_by_side(
+                *(markup.column(n, markup.escaped(r.headline)) for n, r in runs.items())
+            )
+        )
+        if len(figures := differences.figure_table(runs)):
+            st.html(markup.table(figures))
+        settings = differences.setting_differences(runs)
+        st.html(
+            markup.table(settings) if len(settings) else markup.note("Their configs are equal.")
+        )
+        if shared := differences.shared_charts(runs):
+            title = st.selectbox("A chart of both", list(shared))
+            for column, own, chart in zip(st.columns(2), runs, shared[title], strict=True):
+                with column:
+                    parts.show_chart(chart | {"note": markup.escaped(own)}, f"compare/{own}")
+        python = [f"other = fp.Run.open({str(runs[other].folder)!r})"]
+        python += ["figures = fp.figures(run), fp.figures(other)"]
+        parts.show_reproduction(runs[name], (), python)

@@ -1,0 +1,87 @@
+"""The frame of every page: which run, and which page."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import streamlit as st
+
+from ...workbench.storage.run import RECORD, Run
+from ..jobs import launcher
+from ..views.styles import markup_style
+from . import address, runs_page
+from .circuits_page import show_circuits
+from .cross_sampling_page import show_cross_sampling
+from .decisions_page import show_decisions
+from .divergence_page import show_divergence
+from .export_page import show_export
+from .findings_page import show_overview
+from .job_panel import show_experiment
+from .library import Library, open_run
+from .notices import explained, plain
+from .playground_page import show_playground
+from .tokens_page import show_tokens
+
+_PAGES_OF_A_RUN: dict[str, tuple[str, Callable[[Run], None]]] = {
+    "Findings": ("lightbulb", show_overview),
+    "Tokens": ("format_ink_highlighter", show_tokens),
+    "Divergence": ("bar_chart", show_divergence),
+    "Cross-sampling": ("shuffle", show_cross_sampling),
+    "Decisions": ("alt_route", show_decisions),
+    "Circuits": ("account_tree", show_circuits),
+    "Export": ("dataset", show_export),
+    "Playground": ("edit_note", show_playground),
+}
+_ICONS = {name: icon for name, (icon, _) in _PAGES_OF_A_RUN.items()} | {"Runs": "play_circle"}
+PAGES = tuple(_ICONS)
+_STYLE = markup_style() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+
+
+def show_app(root: Path) -> None:
+    library = Library(root)
+    page = next((own for own in PAGES if own == address.get("page")), PAGES[0])
+    st.set_page_config(f"{page} · Forkpoint", ":material/alt_route:", "wide", 250)
+    st.html(f"<style>{_STYLE}</style>")
+    st.sidebar.html('<div class="fp-brand">Forkpoint</div>')
+    if not library.folders:
+        runs_page.show_welcome(library)
+        return
+    linked = address.get("run")
+    with st.sidebar:
+        name = address.pick("Run", list(library.folders), "run")
+        _show_pages(page)
+    folder = library.folders[name]
+    # One place for all that comes and goes above a page, so that the page is not drawn afresh.
+    with st.container():
+        if linked not in (None, name):
+            st.warning(plain(f"There is no run '{linked}' in {library.root}. This is '{name}'."))
+        address.fill(run=name)
+        show_experiment(folder)
+    with explained():
+        if page == "Runs":
+            runs_page.show_runs(library, name)
+        elif (folder / RECORD).exists():
+            _PAGES_OF_A_RUN[page][1](open_run(folder))
+        else:
+            st.info("This run has no results yet. Each step's will appear as it ends.")
+    if launcher.holds_models():
+        st.sidebar.button(
+            "Unload models",
+            help="Frees their memory, and ends any fork, trace, lens or prompt that is under way.",
+            on_click=launcher.release_models,
+            type="tertiary",
+            icon=":material/eject:",
+        )
+
+
+def _show_pages(current: str) -> None:
+    with st.container(key="pages", gap=None):
+        for page, icon in _ICONS.items():
+            st.button(
+                page,
+                key=f"page/{page}",
+                on_click=address.go,
+                kwargs={"page": page},
+                type="secondary" if page == current else "tertiary",
+                icon=f":material/{icon}:",
+                width="stretch",
+            )

@@ -1,0 +1,136 @@
+"""What one click does with the selected token, and what stands beside its response."""
+
+from typing import Any
+
+import streamlit as st
+
+from ...experiments import choices, live
+from ...experiments.stored import finished
+from ...workbench.statistics import Estimate
+from ...workbench.storage.run import Run
+from ..spelling import label
+from ..views import markup, switches
+from ..views.profiled import NAMES, OTHER, Profiled, Response
+from . import address, parts
+from .circuits_page import show_circuit_step
+from .job_panel import ask, live_result
+from .library import status_of
+from .notices import attempt, explained
+from .token_panel import selected_now
+
+_ACTIONS = {
+    "fork": ("Fork", "alt_route", "Force each model's token here, and let each model go on."),
+    "trace": ("Trace", "account_tree", "Patch each head and MLP of RL into the base, here."),
+    "lens": ("Lens", "search", "Read both models' choice off each layer."),
+}
+_CONTINUATIONS_SHOWN = 3
+
+
+def show_actions(profile: Profiled, response: Response, position: int) -> None:
+    run, wanted = profile.run, address.get("show")
+
+    def request_for(action: str, at: int = position) -> live.Request:
+        return live.at_token(run, profile.step_id, response.rollout, response.row(at), action)
+
+    folders = {action: live.folder_of(run, request_for(action)) for action in _ACTIONS}
+    states = {action: status_of(folder).state for action, folder in folders.items()}
+    started = [action for action, state in states.items() if state != "new"]
+    shown = wanted if wanted in started else next(iter(started), None)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        for action, (name, icon, meaning) in _ACTIONS.items():
+            st.button(
+                name,
+                key=action,
+                help=meaning,
+                on_click=attempt(
+                    lambda own: ask(run, request_for(own, selected_now()), show=own), action
+                ),
+                type="primary" if action == shown else "secondary",
+                icon=f":material/{'check' if states[action] == 'done' else icon}:",
+            )
+        with explained():
+            _offer_keeping(profile, response, position)
+        st.caption(f"Token {position:,}. Keys: ← → a token, **n** **p** a decision.")
+    with st.container(), explained():
+        if shown and (result := live_result(folders[shown])):
+            with st.container(border=True):
+                _show_fork(result, profile) if shown == "fork" else _show_inside(result)
+                parts.show_reproduction(result, [entry["id"] for entry in result.steps])
+
+
+def show_context(profile: Profiled, response: Response) -> None:
+    """The other model's response to the same problem, and the problem's minimal fix."""
+    run, problem_id = profile.run, response.rollout["problem_id"]
+    other = NAMES[OTHER[response.rollout["policy"]]]
+    if counterpart := profile.counterpart(response.rollout):
+        st.markdown(f"**What {'the ' * (other == 'base')}{other} wrote, with the same draws**")
+        st.html(switches.plain_column(counterpart))
+    st.markdown(
+        "**Minimal fix:** the fewest tokens of RL's that make the base's greedy answer right"
+    )
+    for step_id, own, question in switches.fixed_problems(run):
+        if (own, question) == (problem_id, response.problem["question"]):
+            st.html(switches.fix_markup(run, step_id, own))
+            return
+    request = live.fix_of(run, profile.step_id, problem_id)
+    if status_of(folder := live.folder_of(run, request)).state == "new":
+        st.button(
+            "Find it", key="fix", on_click=attempt(ask, run, request), icon=":material/build:"
+        )
+    elif result := live_result(folder):
+        fixes = [switches.fix_markup(result, *own[:2]) for own in switches.fixed_problems(result)]
+        st.html("".join(fixes) or markup.sentences(result.steps[0]["findings"]))
+
+
+def _offer_keeping(profile: Profiled, response: Response, position: int) -> None:
+    run, rollout = profile.run, response.rollout
+    added = choices.Choices.read(run).edit_of(rollout).added
+
+    def toggle() -> None:
+        at = selected_now()
+        choices.keep_token(run, rollout, at, None if at in added else True, profile.step_id)
+
+    st.button(
+        "In the dataset: undo" if position in added else "Add to dataset",
+        key="keep",
+        help="Make this token a decision of the dataset on the Export page.",
+        on_click=attempt(toggle),
+        icon=f":material/{'check' if position in added else 'add'}:",
+    )
+
+
+def _show_inside(result: Run) -> None:
+    for entry in finished(result, "patch", "path_patch", "lens"):
+        titles = {"patch": "Total effects", "path_patch": "Direct effects on the logits"}
+        st.markdown(f"**{titles.get(entry['name'], 'Lenses')}**")
+        show_circuit_step(result, entry)
+
+
+def _show_fork(result: Run, profile: Profiled) -> None:
+    cells, texts = (result.table(name) for name in ("forks", "fork_continuations"))
+    means = {
+        name: result.steps[0]["summary"][name]["value"] for name in ("choice", "follow_through")
+    }
+    if None not in means.values():
+        st.markdown(
+            f"RL's choice of token is worth **{100 * means['choice']:+.0f} points**, and its "
+            f"follow-through **{100 * means['follow_through']:+.0f}**. Brackets hold 95% intervals."
+        )
+    whole = st.toggle("Every continuation", key="whole_fork")
+    for token_of, rows in cells.groupby("token_of"):
+        columns = []
+        for cell in rows.to_dict("records"):
+            own = texts[(texts.token_of == token_of) & (texts.continued_by == cell["continued_by"])]
+            columns.append(_cell(profile, cell, own.to_dict("records"), whole))
+        st.html(markup.side_by_side(*columns))
+
+
+def _cell(profile: Profiled, cell: dict[Any, Any], rows: list[dict[Any, Any]], whole: bool) -> str:
+    [token], rate = profile.spell([cell["token_id"]]), Estimate.of(cell, "accuracy", "")
+    whose = {"base": "The base's", "rl": "RL's"}[cell["token_of"]]
+    said = f"right in {rate.percent()} of {cell['n']}" if cell["n"] else "none is graded"
+    title = f"{whose} token '{label(token)}', then {NAMES[cell['continued_by']]}: {said}"
+    shown = switches.continuations(rows, profile.spell, cell["token_of"])
+    return markup.column(
+        title, "".join(shown[: None if whole else _CONTINUATIONS_SHOWN]), cell["continued_by"]
+    )

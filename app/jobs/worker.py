@@ -1,0 +1,86 @@
+"""A process that runs the jobs whose folders it reads from stdin, and keeps their models loaded."""
+
+import _thread
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rich.progress import Progress
+
+from ...experiments.live import carry_out
+from ...workbench import progress
+from ...workbench.errors import InputError, first_line
+from .job import Job
+
+_TICK_SECONDS = 0.2
+_TICKS_BETWEEN_INTERRUPTS = 50
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell ignores it.
+    # An import that a stop cut short would break every later job.
+    from ...experiments import context  # noqa: F401
+
+    pairs: dict[Any, Any] = {}
+    for line in sys.stdin:
+        if (job := Job(Path(json.loads(line)))).status().state == "waiting":
+            with suppress(InputError):  # Its folder is gone or full, so there is nobody to tell.
+                _run(job, pairs)
+
+
+def _run(job: Job, pairs: dict[Any, Any]) -> None:
+    pid = os.getpid()
+    try:
+        job.report("running", pid)
+        with progress.shown() as bars, _watched(job, bars):
+            carry_out(job.request, job.folder, pairs)
+    except KeyboardInterrupt:
+        job.report("stopped", pid)
+        if not job.should_stop:
+            sys.exit(130)
+    except InputError as error:
+        job.report("failed", pid, error=str(error))
+    except Exception as error:
+        with job.log.open("a", encoding="utf-8") as log:
+            traceback.print_exc(file=log)
+        said = f"{type(error).__name__}: {first_line(error)}. The details are in {job.log}."
+        job.report("failed", pid, error=said)
+    else:
+        job.report("done", pid)
+
+
+@contextmanager
+def _watched(job: Job, bars: Progress) -> Iterator[None]:
+    """Publishes the bars, and turns a request to stop into Ctrl-C."""
+    finished = threading.Event()
+
+    def watch() -> None:
+        published: list[Any] = []
+        ticks_stopping = count()
+        while not finished.wait(_TICK_SECONDS):
+            tasks = [(task.description, task.completed, task.total) for task in bars.tasks]
+            if tasks != published:
+                with suppress(InputError):
+                    job.report("running", os.getpid(), tasks=(published := tasks))
+            if job.should_stop and next(ticks_stopping) % _TICKS_BETWEEN_INTERRUPTS == 0:
+                _thread.interrupt_main()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        watcher.join()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What the app, the report and notebooks all show. Nothing here imports Streamlit or torch."""

@@ -1,0 +1,94 @@
+"""What a gate and a format make of a run's dataset, without writing it."""
+
+import tempfile
+from collections import Counter
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...experiments.choices import Choices
+from ...experiments.draft import Draft
+from ...experiments.steps import CATALOG, TeachingStep
+from ...interventions.exports.containers import card_path
+from ...interventions.exports.formats import Format, Sheet
+from ...interventions.exports.gating import measure_of
+from ...workbench.gate import Gate, GateKind
+from ...workbench.storage.run import Run
+from ..spelling import label
+from .profiled import spell
+
+# Text formats leave out what tokenises differently, and only building their rows shows how much.
+_RETOKENISED = ("dpo", "kto")
+_MOST_TOKENS_BUILT = 100_000
+_COMMONEST = 12
+
+
+def draft_of(run: Run, step_id: str | None, choices: Choices) -> Draft:
+    return _draft(run, step_id, Choices(edits=choices.edits).model_dump_json())
+
+
+@lru_cache(maxsize=2)
+def _draft(run: Run, step_id: str | None, choices: str) -> Draft:
+    return Draft(run, step_id, Choices.model_validate_json(choices))
+
+
+@lru_cache(maxsize=4)
+def measures(draft: Draft, kind: GateKind) -> np.ndarray:
+    """Those that a percentile is taken over."""
+    rows = draft.corrections.to_dict("records") or draft.curation.brought_in
+    return np.concatenate([measure_of(row, kind) for row in rows])
+
+
+class Preview:
+    def __init__(self, draft: Draft, gate: Gate, format: Format) -> None:
+        self.draft, self._given, self.format = draft, gate, format
+        self.rollouts, self.gate = draft.marked(gate)
+        self.dropped = {name for name, edit in draft.curation.edits.items() if edit.dropped}
+        self.kept = [row for row in self.rollouts if row["rollout_id"] not in self.dropped]
+        self.tokens = sum(len(row["token_ids"]) for row in self.kept)
+        self.decisions = sum(len(row["decisions"]) for row in self.kept)
+        self.is_exact = format not in _RETOKENISED or self.tokens <= _MOST_TOKENS_BUILT
+        self.sheet = Sheet(format, self.kept, draft.origin)
+
+    @cached_property
+    def rows(self) -> int:
+        """An upper bound, unless `is_exact`."""
+        if not self.decisions and self.format != "verl":
+            return 0
+        is_built = self.is_exact and self.format in _RETOKENISED
+        return len(self.sheet.rows) if is_built else self.sheet.most_rows
+
+    @cached_property
+    def commonest(self) -> list[tuple[str, int]]:
+        counts = Counter[int]()
+        for row in self.kept:
+            ids, times = np.unique(row["token_ids"][row["decisions"]], return_counts=True)
+            counts.update(dict(zip(ids.tolist(), times.tolist(), strict=True)))
+        top = dict(counts.most_common(_COMMONEST))
+        return list(zip(map(label, self.spell(top)), top.values(), strict=True))
+
+    def spell(self, ids: Any) -> list[bytes]:
+        return spell(self.draft.run, self.draft.source, ids)
+
+    def file(self, name: str, card: bool = False) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            self.draft.write(path := Path(folder, name), self._given, self.format, overwrite=False)
+            return (card_path(path) if card else path).read_bytes()
+
+
+preview_of = lru_cache(maxsize=2)(Preview)
+
+
+def evaluated_problems(draft: Draft) -> int:
+    """How many problems that were added in the app are kept out of the export step's own data."""
+    run = draft.run
+    taught = {
+        question
+        for entry in run.record["steps"]
+        if "problems" in entry["tables"] and issubclass(CATALOG[entry["name"]], TeachingStep)
+        for question in run.table("problems", step=entry["id"]).question
+    }
+    added = {draft.problems[row["problem_id"]].question for row in draft.curation.brought_in}
+    return len(added - taught)

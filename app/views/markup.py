@@ -1,0 +1,119 @@
+"""Pieces of HTML for the app and the report. All text passes through `escaped`."""
+
+import html
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..spelling import label, pieces, visible
+from .profiled import verdict
+from .token_view import Spell
+
+
+def escaped(text: object) -> str:
+    # Streamlit trims the lines of HTML, so a newline goes as an entity.
+    return html.escape(visible(str(text))).replace("\n", "&#10;")
+
+
+def tag(name: str, style: str, *inner: str) -> str:
+    """`inner` is markup."""
+    return f"<{name}{f' class={style!r}' if style else ''}>{''.join(inner)}</{name}>"
+
+
+def sentences(lines: Iterable[str]) -> str:
+    return tag("ul", "fp-findings", *(tag("li", "", escaped(line)) for line in lines))
+
+
+def note(text: str) -> str:
+    return tag("div", "fp-note", escaped(text))
+
+
+def table(rows: pd.DataFrame) -> str:
+    def line(cell: str, values: Iterable[Any]) -> str:
+        return tag("tr", "", *(tag(cell, "", "" if pd.isna(v) else escaped(v)) for v in values))
+
+    body = (line("td", row) for row in rows.itertuples(index=False))
+    return tag("div", "fp-table", tag("table", "", line("th", rows.columns), *body))
+
+
+def card(name: str, figure: str, notes: Iterable[str], colour: str | None = None) -> str:
+    style = f"fp-card fp-{colour}" if colour in ("base", "rl") else "fp-card"
+    parts = tag("span", "", escaped(name)), tag("b", "", escaped(figure))
+    return tag("div", style, *parts, *(tag("small", "", escaped(own)) for own in notes if own))
+
+
+def cards(each: Iterable[str]) -> str:
+    return tag("div", "fp-cards", *each)
+
+
+def question(problem: Mapping[Any, Any], rollout: Mapping[Any, Any] | None = None) -> str:
+    notes = [] if pd.isna(problem["answer"]) else [f"Gold answer: {problem['answer']}"]
+    if rollout is not None:
+        writer = {"base": "The base", "rl": "RL"}[rollout["policy"]]
+        notes.append(f"{writer} wrote this: {outcome(rollout)}")
+    text = tag("div", "fp-asked", escaped(problem["question"]))
+    return tag("div", "fp-question", text, note(" · ".join(notes)))
+
+
+def outcome(rollout: Mapping[Any, Any]) -> str:
+    sign = {"right": "✓ ", "wrong": "✗ "}.get(said := verdict(rollout["correct"]), "")
+    return sign + said + ", cut off at the length limit" * (rollout["finish"] == "length")
+
+
+def column(title: str, body: str, role: str = "mixed") -> str:
+    heading = tag("div", "fp-title", escaped(title))
+    return tag("div", f"fp-response fp-{role}", heading, tag("div", "fp-text", body))
+
+
+def side_by_side(*columns: str) -> str:
+    return tag("div", "fp-columns", *columns)
+
+
+def mark(text: str, role: str) -> str:
+    """A token that shows even if it is white space or part of a character."""
+    return tag("mark", f"fp-{role}", escaped(text.replace("\n", "↵\n") or "…"))
+
+
+def with_switches(rollout: Mapping[Any, Any], spell: Spell, donor: str) -> str:
+    switched = set(rollout["switch_positions"].tolist())
+    return "".join(
+        mark(piece, donor) if position in switched else escaped(piece)
+        for position, piece in enumerate(pieces(spell(rollout["token_ids"])))
+    )
+
+
+def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell) -> str:
+    """The base's failure up to where it goes wrong and after, beside the same with RL's tokens."""
+    first, wrong = fix["positions"][0], pieces(spell(failed["token_ids"]))
+    swaps = dict(zip(fix["positions"].tolist(), spell(fix["tokens_base"]), strict=True))
+    offered = mark(label(spell(fix["tokens_rl"])[0]), "rl")
+    failure = [
+        escaped("".join(wrong[:first])),
+        tag("del", "", mark(wrong[first], "base")) + offered,
+        tag("span", "fp-faint", escaped("".join(wrong[first + 1 :]))),
+    ]
+    fixed = (
+        tag("del", "", mark(label(swaps[at]), "base")) + mark(piece, "rl")
+        if at in swaps
+        else escaped(piece)
+        for at, piece in enumerate(pieces(spell(fix["token_ids"])))
+    )
+    count = len(swaps)
+    chances = (
+        f"Sampling on from the fix, the base is right in {fix['chance_with']:.0%}, against "
+        f"{fix['chance_without']:.0%} without it."
+    )
+    return side_by_side(
+        column(f"The base, greedily: {outcome(failed)}", "".join(failure), "base"),
+        column(f"With {count} token{'s' * (count > 1)} from RL: ✓ right", "".join(fixed)),
+    ) + ("" if pd.isna(fix["chance_with"]) else note(chances))
+
+
+def example(row: Mapping[Any, Any]) -> str:
+    text = (escaped(row[part].replace("\n", "↵")) for part in ("before", "token", "after"))
+    before, token, after = text
+    tops = f"{mark(row['top_base'], 'base')} → {mark(row['top_rl'], 'rl')}"
+    about = escaped(f"{row['rollout_id']}:{row['position']} · JS {row['js']:.3f} nats · top token ")
+    line = tag("div", "fp-text", before, tag("mark", "fp-here", token or "…"), after)
+    return line + tag("div", "fp-note", about, tops)

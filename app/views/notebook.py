@@ -1,0 +1,71 @@
+"""The token view in a notebook."""
+
+import html
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ...workbench.errors import InputError, require_columns
+from ...workbench.storage.run import Run
+from ...workbench.storage.tables import to_arrow
+from . import markup
+from .document import document, embedded_view
+from .profiled import USUAL_CUTOFF, profiled
+from .responses import find
+from .token_view import profile_view, response_view
+
+if TYPE_CHECKING:
+    from ...workbench.models.pair import ModelPair
+
+
+@dataclass(frozen=True)
+class TokenView:
+    html: str = field(repr=False)
+    """A whole page, which needs no network."""
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" style="width:100%;height:600px;border:0"'
+        return f'<iframe title="Tokens" {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+def token_view(
+    source: Run | pd.DataFrame,
+    response: str | None = None,
+    *,
+    step: str | None = None,
+    pair: "ModelPair | None" = None,
+) -> TokenView:
+    """One response as coloured, clickable tokens, for a notebook cell to show.
+
+    `source` is a run, or what `profile` returned with the `pair` that spells it. `response` is a
+    rollout's id, by default one with a high divergence.
+    """
+    if isinstance(source, Run):
+        profile = profiled(source, step)
+        response = response or find(profile).index[0]
+        own = profile.response(response)
+        view = embedded_view(response_view(profile, response), own.most_divergent)
+        return TokenView(document(response, markup.question(own.problem, own.rollout) + view))
+    require_columns(source, "profile", "rollout_id", "top_ids_base", "js_top_p")
+    if pair is None:
+        raise InputError("Tokens need their tokenizer. Pass `pair=`; no model is loaded.")
+    if response is None and len(source):
+        response = source.rollout_id.iloc[source.js.argmax()]
+    rows = source[source.rollout_id == response]
+    if rows.empty or rows.position.tolist() != list(range(len(rows))):
+        raise InputError(
+            f"These tokens do not hold the whole of a response {response!r}. Pass what `profile` "
+            "returned, and one of its `rollout_id`s."
+        )
+    from ...workbench.models.vocabulary import token_bytes
+
+    vocabulary = token_bytes(pair.tokenizer, pair.vocab_size)
+
+    def spell(ids: Iterable[int]) -> list[bytes]:
+        return [vocabulary[token] for token in ids]
+
+    view = profile_view(to_arrow("tokens", rows), spell, USUAL_CUTOFF)
+    return TokenView(document(str(response), embedded_view(view, int(np.argmax(rows.js)))))

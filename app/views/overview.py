@@ -1,0 +1,99 @@
+"""A run at a glance: its answer, headline figures and main charts."""
+
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+from ...experiments.steps import CATALOG
+from ...experiments.stored import finished
+from ...probes.gain_origins import checked_ks, pass_at_k, pass_chart, right_counts
+from ...workbench.storage.run import Run
+from . import markup
+
+Entry = dict[str, Any]
+# These measure both models on the same problems, so their figures agree with each other.
+_BOTH_MODELS = ("cross_sample", "gain_sources", "sample")
+INTERVALS = "Brackets hold 95% intervals: over problems, or over the continuations of one token."
+
+
+def topic_of(entry: Entry) -> str:
+    return CATALOG[entry["name"]].topic if entry["name"] in CATALOG else "Findings"
+
+
+def steps_on(run: Run, topic: str) -> list[Entry]:
+    return [entry for entry in run.record["steps"] if topic_of(entry) == topic]
+
+
+def answer(run: Run) -> str:
+    models = run.record["steps"][0]["models"]
+    named = "  →  ".join(model["source"] for model in models.values())
+    return markup.tag("p", "fp-answer", markup.escaped(run.headline)) + markup.note(named)
+
+
+def key_findings(run: Run) -> list[tuple[Entry, str]]:
+    """One sentence from the first step of each kind."""
+    return [
+        (entry, entry["findings"][: CATALOG[entry["name"]].key_finding + 1][-1])
+        for entry in _first_of_each_kind(run)
+        if entry["findings"]
+    ]
+
+
+def highlights(run: Run) -> list[dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for entry in sorted(_first_of_each_kind(run), key=lambda own: own["name"] not in _BOTH_MODELS):
+        for highlight in entry.get("highlights", ()):
+            if highlight["figure"]["value"] is not None:
+                found.setdefault(highlight["label"], highlight)
+    return list(found.values())
+
+
+def figure_text(highlight: dict[str, Any]) -> tuple[str, str]:
+    """Its value, and its interval if it has one."""
+    value, low, high = (highlight["figure"][part] for part in ("value", "low", "high"))
+    scale, style, unit = {"share": (100, "z.1f", "%"), "points": (100, "+z.1f", " points")}.get(
+        highlight["unit"], (1, ".3g", "")
+    )
+    interval = "" if low is None else f"({scale * low:{style}} to {scale * high:{style}})"
+    return f"{scale * value:{style}}{unit}", interval
+
+
+def highlight_cards(run: Run) -> str:
+    return markup.cards(
+        markup.card(own["label"], value, [interval, own["note"]], own["colour"])
+        for own in highlights(run)
+        for value, interval in [figure_text(own)]
+    )
+
+
+def recovery_chart(run: Run) -> dict[str, Any] | None:
+    """The fullest curve: a forward one, with a control, where there is one."""
+
+    def merit(entry: Entry) -> tuple[bool, bool, int]:
+        curve = entry["summary"]["curve"]
+        return curve[0]["direction"] == "forward", any(row["control"] for row in curve), len(curve)
+
+    best = max(finished(run, "cross_sample"), key=merit, default=None)
+    return best and best["charts"][0] | {"note": f"The step '{best['id']}'"}
+
+
+@lru_cache(maxsize=8)
+def pass_at_k_chart(run: Run) -> dict[str, Any] | None:
+    """From `gain_sources`, or else from the first step that sampled both models several times."""
+    for entry in finished(run, "gain_sources"):
+        return entry["charts"][0]
+    for entry in finished(run, *_BOTH_MODELS):
+        rollouts = run.table(
+            "rollouts", step=entry["id"], columns=["problem_id", "policy", "correct"]
+        )
+        solved = right_counts(*(rollouts[rollouts.policy == role] for role in ("base", "rl")))
+        if len(solved) and (samples := int(solved[["n_base", "n_rl"]].max().min())) > 1:
+            return asdict(pass_chart(pass_at_k(solved, checked_ks(None, samples))))
+    return None
+
+
+def _first_of_each_kind(run: Run) -> list[Entry]:
+    firsts: dict[str, Entry] = {}
+    for entry in finished(run, *CATALOG):
+        firsts.setdefault(entry["name"], entry)
+    return list(firsts.values())

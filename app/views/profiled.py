@@ -1,0 +1,136 @@
+"""A step's profile, read a response at a time. The whole of `tokens` is never in memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...experiments.steps import Profile
+from ...experiments.stored import entry_of, options_of
+from ...workbench.errors import InputError, suggest
+from ...workbench.storage.run import Run
+
+NAMES = {"base": "base", "rl": "RL"}
+OTHER = {"base": "rl", "rl": "base"}
+USUAL_CUTOFF: float = Profile.model_fields["cutoff"].default
+
+
+@dataclass(frozen=True)
+class Response:
+    rollout: dict[Any, Any]
+    problem: dict[Any, Any]
+    tokens: pa.Table
+
+    def row(self, position: int) -> pd.Series:
+        return pd.Series(self.tokens.slice(position, 1).to_pylist()[0])
+
+    @property
+    def most_divergent(self) -> int:
+        return int(np.argmax(self.tokens["js"]))
+
+
+class Profiled:
+    def __init__(self, run: Run, step_id: str) -> None:
+        self.run, self.step_id = run, step_id
+        options = options_of(run, step_id) if entry_of(run, step_id)["name"] == "profile" else {}
+        self.cutoff: float = options.get("cutoff", USUAL_CUTOFF)
+        self.judged_by = "js_top_p" if options.get("truncated") else "js"
+        self.response = lru_cache(maxsize=4)(self._response)
+
+    @cached_property
+    def problems(self) -> pd.DataFrame:
+        return self.run.table("problems", step=self.step_id).set_index("problem_id")
+
+    @cached_property
+    def index(self) -> pd.DataFrame:
+        """By response: its `length`, `decisions`, `mean_js`, `max_js` and both models' verdicts.
+
+        The other model's is on its response to the same problem with the same draws.
+        """
+        columns = ["rollout_id", "problem_id", "sample_index", "policy", "correct"]
+        own = self.run.table("rollouts", step=self.step_id, columns=columns)
+        own = own.join(self._totals(), on="rollout_id", how="inner")
+        verdicts = self.run.table("rollouts", columns=["rollout_id", "correct"])
+        by_id = verdicts.drop_duplicates("rollout_id").set_index("rollout_id").correct
+        for role in NAMES:
+            ids = [written_by(role, row) for row in own[columns].to_dict("records")]
+            own[f"{role}_correct"] = by_id.reindex(ids).array
+        return own.set_index("rollout_id", drop=False)
+
+    def counterpart(self, rollout: dict[Any, Any]) -> dict[Any, Any] | None:
+        where = {"rollout_id": written_by(OTHER[rollout["policy"]], rollout)}
+        return next(iter(self.run.table("rollouts", where=where).to_dict("records")), None)
+
+    def spell(self, ids: Iterable[int]) -> list[bytes]:
+        return spell(self.run, self.step_id, ids)
+
+    def _response(self, rollout_id: str) -> Response:
+        where = {"rollout_id": rollout_id}
+        if not (batches := list(self.run.scan("tokens", step=self.step_id, where=where))):
+            raise InputError(
+                f"The step '{self.step_id}' has no response '{rollout_id}'. Its ids run from "
+                f"{self.index.index[0]} to {self.index.index[-1]}."
+            )
+        rollout = self.run.table("rollouts", step=self.step_id, where=where).to_dict("records")[0]
+        problem = self.problems.loc[rollout["problem_id"]].to_dict()
+        return Response(rollout, problem, pa.Table.from_batches(batches).combine_chunks())
+
+    def _totals(self) -> pd.DataFrame:
+        columns, parts = ["rollout_id", "js", "rank_base_of_rl_top"], []
+        sums = [("js", "count"), ("js", "sum"), ("js", "max"), ("differs", "sum")]
+        for batch in self.run.scan("tokens", step=self.step_id, columns=columns):
+            table = pa.table(batch).append_column("differs", pc.greater(batch[2], 1))
+            parts.append(table.group_by("rollout_id", use_threads=False).aggregate(sums))
+        by_id = pa.concat_tables(parts).to_pandas().groupby("rollout_id")
+        totals = by_id.agg(
+            length=("js_count", "sum"),
+            decisions=("differs_sum", "sum"),
+            mean_js=("js_sum", "sum"),
+            max_js=("js_max", "max"),
+        ).astype({"decisions": int})
+        return totals.assign(mean_js=totals.mean_js / totals.length)
+
+
+def profile_ids(run: Run) -> list[str]:
+    """The steps that hold a profile. Where several share one, a `profile` step stands for them."""
+    owners: dict[tuple[str, ...], str] = {}
+    for entry in sorted(run.record["steps"], key=lambda entry: entry["name"] != "profile"):
+        if {"tokens", "rollouts"} <= entry["tables"].keys():
+            owners.setdefault(tuple(entry["tables"]["tokens"]), entry["id"])
+    return list(owners.values())
+
+
+@lru_cache(maxsize=8)
+def profiled(run: Run, step_id: str | None = None) -> Profiled:
+    having = [own["id"] for own in run.record["steps"] if "tokens" in own["tables"]]
+    if not profile_ids(run):
+        raise InputError("This run has no token profile. Add `- profile` to its steps, and run it.")
+    if step_id is not None and step_id not in having:
+        raise InputError(f"This run has no profile in '{step_id}'. {suggest(step_id, having)}")
+    return Profiled(run, step_id or profile_ids(run)[0])
+
+
+def spell(run: Run, step_id: str, ids: Iterable[int]) -> list[bytes]:
+    vocabulary = _vocabulary(run, step_id)
+    return [vocabulary.get(token, b"") for token in ids]
+
+
+@lru_cache(maxsize=4)
+def _vocabulary(run: Run, step_id: str) -> dict[int, bytes]:
+    table = pa.Table.from_batches(run.scan("vocabulary", step=step_id))
+    return dict(zip(table["token_id"].to_numpy().tolist(), table["bytes"].to_numpy(), strict=True))
+
+
+def written_by(role: str, rollout: dict[Any, Any]) -> str:
+    """The id of one model's response to the same problem, with the same settings and draws."""
+    place = f"/{rollout['problem_id']}/{rollout['sample_index']}"
+    return rollout["rollout_id"].removesuffix(rollout["policy"] + place) + role + place
+
+
+def verdict(correct: Any) -> str:
+    return "ungraded" if pd.isna(correct) else "right" if correct else "wrong"

@@ -1,0 +1,105 @@
+"""A run's findings, figures and token views as one HTML file."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from plotly.offline import get_plotlyjs
+
+from ...workbench.errors import InputError
+from ...workbench.storage.files import atomic
+from ...workbench.storage.run import Run
+from ..plots import draw
+from . import markup, overview, switches
+from .document import document, embedded_figure, embedded_view
+from .markup import escaped, tag
+from .profiled import profile_ids, profiled
+from .reproduction import config_text
+from .responses import describe, find
+from .token_view import response_view
+
+_EXAMPLES = 2
+
+
+def report(
+    run: Run | str | Path, out: str | Path, *, responses: int = 6, overwrite: bool = False
+) -> Path:
+    """Write a page that works offline. It shows this many `responses` of each profile as tokens."""
+    run, out = run if isinstance(run, Run) else Run.open(run), Path(out).expanduser()
+    if not isinstance(responses, Integral) or responses < 0:
+        raise InputError(f"`responses` is {responses!r}. Give a whole number, or 0 for none.")
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"{out} is not an HTML file's name. Give one that ends in .html.")
+    if out.exists() and not overwrite:
+        raise InputError(
+            f"{out} already exists. Choose another name, or replace it: --force, or "
+            "`overwrite=True`."
+        )
+    page = report_html(run, responses)
+    with atomic(out, unlocked=True) as partial:
+        partial.write_text(page, encoding="utf-8")
+    return out
+
+
+def report_html(run: Run, responses: int = 6) -> str:
+    sections = {"Findings": "".join(_summary(run)), "Tokens": "".join(_tokens(run, responses))}
+    for entry in run.record["steps"]:
+        topic = overview.topic_of(entry)
+        sections[topic] = sections.get(topic, "") + "".join(_step(run, entry))
+    sections["Config"] = tag("pre", "", escaped(config_text(run)))
+    shown = {name: body for name, body in sections.items() if body}
+    links = tag("nav", "", *(f'<a href="#{name}">{name}</a>' for name in shown))
+    body = "".join(f'<h2 id="{name}">{name}</h2>{own}' for name, own in shown.items())
+    title = f"Forkpoint: {run.folder.name}"
+    return document(title, tag("h1", "", escaped(title)) + links + body, get_plotlyjs())
+
+
+def _summary(run: Run) -> Iterator[str]:
+    yield overview.answer(run)
+    yield from (tag("div", "warning", escaped(own)) for own in run.record["warnings"])
+    yield overview.highlight_cards(run)
+    yield markup.sentences(f"{own['id']}: {said}" for own, said in overview.key_findings(run))
+    yield markup.note(overview.INTERVALS)
+    yield _figures([c for c in (overview.recovery_chart(run), overview.pass_at_k_chart(run)) if c])
+
+
+def _tokens(run: Run, count: int) -> Iterator[str]:
+    for step_id in profile_ids(run) if count else ():
+        profile = profiled(run, step_id)
+        chosen = find(profile).drop_duplicates("problem_id").head(count)
+        yield markup.note(
+            f"{len(chosen):,} of the {len(profile.index):,} responses of '{step_id}', one to a "
+            "problem: RL's wins first, by their highest JS. Click a token; n and p step between "
+            "decisions."
+        )
+        for row in chosen.to_dict("records"):
+            response = profile.response(row["rollout_id"])
+            yield tag("h3", "", escaped(" · ".join(describe(profile, row).split(" · ")[:3])))
+            yield markup.question(response.problem, response.rollout)
+            yield embedded_view(response_view(profile, row["rollout_id"]), response.most_divergent)
+
+
+def _step(run: Run, entry: dict[str, Any]) -> Iterator[str]:
+    step_id = entry["id"]
+    yield tag("h3", "", escaped(step_id))
+    if entry["state"] != "done":
+        yield markup.note(f"This step is {entry['state']}. Run the config again to resume it.")
+        return
+    yield markup.sentences(entry["findings"])
+    yield _figures(entry["charts"])
+    if entry["name"] == "cross_sample":
+        policy = entry["summary"]["curve"][0]["policy"]
+        triples = switches.triples(run, step_id, policy).drop_duplicates("problem_id")
+        for row in triples.head(_EXAMPLES).to_dict("records"):
+            yield switches.three_ways(run, step_id, policy, row["problem_id"], row["sample_index"])
+    fixed = [problem for own, problem, _ in switches.fixed_problems(run) if own == step_id]
+    yield from (switches.fix_markup(run, step_id, own, True) for own in fixed[:_EXAMPLES])
+
+
+def _figures(charts: list[dict[str, Any]]) -> str:
+    return tag(
+        "div",
+        "figures",
+        *(tag("div", "wide" * (c["kind"] == "graph"), embedded_figure(draw(c))) for c in charts),
+    )

@@ -1,0 +1,51 @@
+"""All that a run knows about one attention head."""
+
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from ...experiments.steps.case_step import signed
+from ...probes import lens_charts
+from ...workbench.charts import Chart, Series
+from ...workbench.storage.run import Run
+
+
+def is_head_map(chart: dict[str, Any]) -> bool:
+    return chart["kind"] == "heatmap" and chart["x_title"] == "layer" and "head" in chart["y_title"]
+
+
+def head_effects(run: Run, layer: int, head: int) -> pd.DataFrame:
+    """Its effect in each step that patched it."""
+    if "effects" not in run.tables:
+        return pd.DataFrame()
+    rows = run.table("effects", where={"layer": layer, "head_index": head})
+    return pd.DataFrame(
+        {
+            "step": row["step"],
+            "site": row["site"] + ("" if pd.isna(row["receiver"]) else f" → {row['receiver']}"),
+            "effect (share of the gap)": signed(row),
+            "flips": None if pd.isna(row["flips"]) else f"{row['flips']} of {row['n']}",
+        }
+        for row in rows[rows.position.isna()].to_dict("records")
+    )
+
+
+def head_charts(run: Run, step_id: str, layer: int, head: int) -> list[dict[str, Any]]:
+    """Its effect at each of one step's cases, and its attention where a lens has seen it."""
+    where, charts = {"layer": layer, "head_index": head}, list[Any]()
+    tables = {entry["id"]: entry["tables"] for entry in run.record["steps"]}
+    if "case_effects" in tables[step_id]:
+        cases = run.table("case_effects", step=step_id, where=where)
+        series = [
+            Series(str(site), [str(case) for case in own.case], own.effect.tolist())
+            for site, own in cases[cases.position.isna()].groupby("site")
+        ]
+        if cases.case.nunique() > 1:
+            title = f"Head {layer}.{head} at each case"
+            charts.append(Chart(title, "bar", "case", "effect (share of the gap)", series))
+    lenses = [own for own in (step_id, *tables) if "attention_patterns" in tables[own]]
+    if lenses and len(patterns := run.table("attention_patterns", step=lenses[0], where=where)):
+        most = patterns[patterns.case == patterns.case.iloc[patterns.js.argmax()]]
+        charts.append(lens_charts.attention(most, run.table("case_tokens", step=lenses[0]))[1])
+    return [asdict(chart) for chart in charts]

@@ -1,0 +1,90 @@
+"""Responses with another model's tokens in them: mixed ones, minimal fixes and forks."""
+
+from collections import Counter
+from functools import lru_cache, partial
+from typing import Any
+
+import pandas as pd
+
+from ...experiments.stored import finished
+from ...workbench.errors import counted
+from ...workbench.storage.run import Run
+from ..spelling import pieces
+from . import markup
+from .profiled import NAMES, OTHER, spell
+from .token_view import Spell
+
+
+@lru_cache(maxsize=8)
+def triples(run: Run, step_id: str, policy: str) -> pd.DataFrame:
+    """By problem and sample, the `base`, `mixed` and `rl` verdicts. Turned ones come first."""
+    names = {"base": "base", policy: "mixed", "rl": "rl"}
+    columns = ["problem_id", "sample_index", "policy", "correct"]
+    rows = run.table("rollouts", step=step_id, columns=columns, where={"policy": list(names)})
+    table = rows.pivot(index=columns[:2], columns="policy", values="correct").rename(columns=names)
+    primary = primary_of(policy)
+    turned = (table.mixed != table[primary]) & (table.mixed == (primary == "base"))
+    table = table.assign(turned=turned.fillna(False).astype(bool)).reset_index()
+    return table.sort_values("turned", ascending=False, kind="stable")
+
+
+def primary_of(policy: str) -> str:
+    return policy.partition("+")[0]
+
+
+def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_index: int) -> str:
+    where = {"policy": ["base", policy, "rl"], "problem_id": problem_id}
+    rows = run.table("rollouts", step=step_id, where=where | {"sample_index": sample_index})
+    by_policy = {row["policy"]: row for row in rows.to_dict("records")}
+    base, rl = (plain_column(by_policy[role]) for role in NAMES)
+    mixed, donor = by_policy[policy], OTHER[primary_of(policy)]
+    is_random = "any_of_top" in policy
+    taken = counted(len(mixed["switch_positions"]), "token")
+    title = f"Mixed, {taken} {'at random' if is_random else f'from {NAMES[donor]}'}"
+    text = markup.with_switches(mixed, partial(spell, run, step_id), "here" if is_random else donor)
+    middle = markup.column(f"{title}: {markup.outcome(mixed)}", text)
+    return markup.question(_problem(run, step_id, problem_id)) + markup.side_by_side(
+        base, middle, rl
+    )
+
+
+def plain_column(rollout: dict[Any, Any]) -> str:
+    title = f"{ {'base': 'Base', 'rl': 'RL'}[rollout['policy']] }: {markup.outcome(rollout)}"
+    return markup.column(title, markup.escaped(rollout["text"]), rollout["policy"])
+
+
+@lru_cache(maxsize=8)
+def fixed_problems(run: Run) -> list[tuple[str, str, str]]:
+    """The step, id and question of each problem that has a minimal fix, smallest first."""
+    found = []
+    for entry in finished(run, "minimal_fix"):
+        if "minimal_fixes" in entry["tables"]:
+            fixes = run.table("minimal_fixes", step=entry["id"], columns=["problem_id", "size"])
+            questions = run.table("problems", step=entry["id"]).set_index("problem_id").question
+            ids = fixes.dropna().sort_values("size", kind="stable").problem_id
+            found += [(entry["id"], own, questions[own]) for own in ids]
+    return found
+
+
+@lru_cache(maxsize=8)
+def fix_markup(run: Run, step_id: str, problem_id: str, with_question: bool = False) -> str:
+    where = {"problem_id": problem_id}
+    fix = run.table("minimal_fixes", step=step_id, where=where).to_dict("records")[0]
+    failed = run.table("rollouts", step=step_id, where=where | {"policy": "base"})
+    shown = markup.minimal_fix(fix, failed.to_dict("records")[0], partial(spell, run, step_id))
+    return markup.question(_problem(run, step_id, problem_id)) + shown if with_question else shown
+
+
+def _problem(run: Run, step_id: str, problem_id: str) -> dict[Any, Any]:
+    return run.table("problems", step=step_id, where={"problem_id": problem_id}).iloc[0].to_dict()
+
+
+def continuations(rows: list[dict[Any, Any]], spell: Spell, role: str) -> list[str]:
+    """A fork's texts from its forced token on, commonest first, each with its count."""
+    counts = Counter((tuple(row["token_ids"].tolist()), markup.outcome(row)) for row in rows)
+    forced, shown = rows[0]["prefix_length"] - 1, []
+    for (ids, outcome), count in counts.most_common():
+        first, *rest = pieces(spell(ids))[forced:]
+        text = markup.mark(first, role) + markup.escaped("".join(rest).rstrip())
+        shown.append(markup.tag("div", "fp-item", markup.note(f"{count} × {outcome}"), text))
+    return shown

@@ -1,0 +1,125 @@
+"""The data of the token view, which token_view.js draws in the app, the report and notebooks."""
+
+import base64
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from ..palette import GREEN, MODEL_COLOURS, PURPLE, YELLOW
+from ..spelling import label, pieces, visible
+from .profiled import Profiled
+
+Spell = Callable[[Iterable[int]], list[bytes]]
+_TOP_SHOWN = 10
+_LAST_RERANKED = 5
+_MEASURES = ("js", "kl_rl_base", "entropy_base", "entropy_rl", "logp_base", "logp_rl")
+_RANKS = ("rank_base", "rank_rl", "rank_base_of_rl_top", "logp_base_of_rl_top")
+
+
+def as_json(value: Any) -> str:
+    """Safe inside a <script>, whatever text it holds."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+@lru_cache(maxsize=8)
+def response_view(profile: Profiled, rollout_id: str) -> str:
+    tokens = profile.response(rollout_id).tokens
+    return profile_view(tokens, profile.spell, profile.cutoff, profile.judged_by)
+
+
+def profile_view(tokens: pa.Table, spell: Spell, cutoff: float, judged_by: str = "js") -> str:
+    """One response's rows of `tokens`. Each colour's ceiling is fixed, so responses compare."""
+    arrays = {name: tokens[name].to_numpy() for name in (*_MEASURES, *_RANKS)}
+    rank, written = arrays["rank_base_of_rl_top"], tokens["token_id"].to_numpy()
+    changed = tokens[judged_by].to_numpy() > cutoff
+    arrays["log_ratio"] = arrays["logp_rl"] - arrays["logp_base"]
+    arrays["kind"] = np.select([rank > _LAST_RERANKED, rank > 1, changed], [3, 2, 1])
+    tops = {role: _top(tokens, f"top_ids_{role}") for role in MODEL_COLOURS}
+    used = np.unique(np.concatenate([written, *(own.ravel() for own in tops.values())]))
+    js = {"values": "js", "axis": "JS (nats)", "ceiling": math.log(2), "colour": PURPLE}
+    js["level"] = cutoff if judged_by == "js" else None
+    entropy = {"axis": "entropy (nats)", "ceiling": 4}
+    classes = [
+        ["unshifted", None, "The same top token, and little divergence"],
+        ["reweighted", YELLOW, f"The same top token, with JS above {cutoff:g}"],
+        ["reranked", PURPLE, f"RL's top token is another of the base's top {_LAST_RERANKED}"],
+        ["shifted", GREEN, f"RL's top token is outside the base's top {_LAST_RERANKED}"],
+    ]
+    colourings = [
+        js | {"name": "JS"},
+        entropy
+        | {"name": "Base entropy", "values": "entropy_base", "colour": MODEL_COLOURS["base"]},
+        entropy | {"name": "RL entropy", "values": "entropy_rl", "colour": MODEL_COLOURS["rl"]},
+        {"name": "Log-ratio", "values": "log_ratio", "axis": "ln RL − ln base (nats)", "ceiling": 3}
+        | {"colour": MODEL_COLOURS["rl"], "negative": MODEL_COLOURS["base"]},
+        js | {"name": "Class", "classes": classes},
+    ]
+    details = {
+        "labels": [label(token) for token in spell(used.tolist())],
+        "written": _packed(np.searchsorted(used, written), "<u4"),
+        "ids": {role: _packed(np.searchsorted(used, own), "<u4") for role, own in tops.items()},
+        "shares": {
+            role: _packed(np.rint(65535 * np.exp(_top(tokens, f"top_logp_{role}"))), "<u2")
+            for role in tops
+        },
+        "colours": MODEL_COLOURS,
+        "classes": classes,
+    }
+    stops = np.flatnonzero(rank > 1).tolist()
+    return _view(spell(written.tolist()), arrays, colourings, stops, details)
+
+
+def gate_view(
+    written: Sequence[bytes],
+    measure: np.ndarray,
+    axis: str,
+    threshold: float | None,
+    decisions: list[int],
+    added: Iterable[int],
+    removed: Iterable[int],
+) -> str:
+    """A rollout of the dataset, with the tokens that are kept."""
+    kind = np.zeros(len(written))
+    kind[decisions], kind[list(added)], kind[list(removed)] = 1, 2, 3
+    classes = [
+        ["context", None, "Not trained on"],
+        ["kept by the gate", GREEN, "A decision"],
+        ["added", PURPLE, "A decision, whatever the gate says"],
+        ["removed", YELLOW, "No decision, whatever the gate says"],
+    ]
+    scale = {"axis": axis, "level": threshold, "ceiling": float(np.abs(measure).max()) or 1}
+    colouring = {"name": "Kept", "values": "measure", "classes": classes, **scale}
+    return _view(written, {"measure": measure, "kind": kind}, [colouring], decisions, None)
+
+
+def _view(
+    written: Sequence[bytes],
+    arrays: dict[str, np.ndarray],
+    colourings: list[Any],
+    stops: list[int],
+    details: dict[str, Any] | None,
+) -> str:
+    return as_json(
+        {
+            "pieces": [visible(piece) for piece in pieces(written)],
+            "arrays": {name: _packed(values, "<f4") for name, values in arrays.items()},
+            "colourings": colourings,
+            "stops": stops,
+            "details": details,
+        }
+    )
+
+
+def _top(tokens: pa.Table, column: str) -> np.ndarray:
+    flat = tokens[column].combine_chunks().flatten().to_numpy()
+    return flat.reshape(len(tokens), -1)[:, :_TOP_SHOWN]
+
+
+def _packed(values: ArrayLike, dtype: str) -> str:
+    return base64.b64encode(np.asarray(values).astype(dtype).tobytes()).decode()

@@ -1,0 +1,103 @@
+"""Follow-ups on one token or one prompt, each a small run of its own inside the run.
+
+A request is plain JSON. It is made without torch, and carried out by a process that keeps the
+models loaded from one request to the next.
+"""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..probes.decisions import rivals
+from ..workbench.errors import InputError
+from ..workbench.models.spec import PairSpec
+from ..workbench.storage.run import LIVE, Run
+from ..workbench.values import digest
+from .choices import text_hash
+from .config import Experiment, parse_experiment
+from .planning import Plan
+from .runner import execute
+from .steps.play import Play
+from .stored import entry_of, options_of, with_steps
+
+if TYPE_CHECKING:
+    from ..workbench.models.pair import ModelPair
+
+Request = dict[str, Any]
+AT_A_TOKEN = {"fork": ("forks",), "trace": ("patch", "path_patch"), "lens": ("lens",)}
+
+
+def at_token(
+    run: Run, profile: str, rollout: dict[Any, Any], row: pd.Series, action: str
+) -> Request:
+    """One of `AT_A_TOKEN`, at a row of a profile's `tokens`."""
+    place: dict[str, Any] = {"at": f"{rollout['rollout_id']}:{row.position}"}
+    if row.top_ids_base[0] == row.top_ids_rl[0]:
+        place["between"] = list(rivals(row))
+    steps = [{name: _settings_of(run, profile) | place} for name in AT_A_TOKEN[action]]
+    about = {"action": action, "at": place["at"], "text": text_hash(rollout)}
+    return _request(run, profile, steps) | about
+
+
+def fix_of(run: Run, profile: str, problem_id: str) -> Request:
+    """The minimal fix of one of a profile's problems."""
+    settings = _settings_of(run, profile)
+    source = settings.get("problems") or run.record["config"]["problems"]
+    ids = run.table("problems", step=profile, columns=["problem_id"]).problem_id.tolist()
+    settings["problems"] = source | {"skip": source["skip"] + ids.index(problem_id), "limit": 1}
+    return _request(run, profile, [{"minimal_fix": settings}]) | {"action": "fix"}
+
+
+def play(run: Run, options: dict[str, Any]) -> Request:
+    """A response to a typed prompt, and its profile. `options` are those of `Play`."""
+    own = Play.of(id="play", **options).model_dump(mode="json", exclude_defaults=True)
+    return {"config": with_steps(run, []), "action": "play", "play": own}
+
+
+def folder_of(run: Run, request: Request) -> Path:
+    """The same question has the same folder, whichever tab asks it."""
+    return run.folder / LIVE / f"{request['action']}-{digest(request)[:12]}"
+
+
+def carry_out(request: Request, folder: Path, pairs: "dict[PairSpec, ModelPair]") -> None:
+    """Run a request into its folder. One with no `action` is a whole experiment."""
+    config = request["config"]
+    if "play" in request:
+        settings = Experiment.model_validate(config)
+        experiment = settings.model_copy(update={"steps": (Play(**request["play"]),)})
+    else:
+        experiment = parse_experiment(config, Path())
+    execute(experiment, folder, make_plan=partial(_plan, request, pairs))
+
+
+def _plan(
+    request: Request, pairs: "dict[PairSpec, ModelPair]", experiment: Experiment, folder: Path
+) -> Plan:
+    plan = Plan(experiment, folder, pairs)
+    for spec in [s for s, pair in pairs.items() if all(pair is not c.pair for _, c in plan.steps)]:
+        del pairs[spec]
+    for _, context in plan.steps if "profile" in request else ():
+        context.chooser.stored = partial(Run.open(folder.parents[1]).table, step=request["profile"])
+        for role, fingerprint in request["models"].items():
+            if (model := context.pair.checkpoints[role]).fingerprint != fingerprint:
+                raise InputError(
+                    f"{model.spec} is no longer the model that made this run. Put that one back, "
+                    "or run the config again."
+                )
+    return plan
+
+
+def _settings_of(run: Run, step_id: str) -> dict[str, Any]:
+    options = options_of(run, step_id)
+    return {key: options[key] for key in ("pair", "problems", "sampling") if options[key]}
+
+
+def _request(run: Run, profile: str, steps: list[Any]) -> Request:
+    models = entry_of(run, profile)["models"]
+    return {
+        "config": with_steps(run, steps),
+        "profile": profile,
+        "models": {role: models[role]["fingerprint"] for role in ("base", "rl")},
+    }

@@ -1,0 +1,37 @@
+"""A finished run's config and steps, for work that goes on from them."""
+
+from pathlib import Path
+from typing import Any
+
+from ..workbench.storage.run import Run
+from .config import parse_experiment
+
+
+def entry_of(run: Run, step_id: str) -> dict[str, Any]:
+    """What run.json holds on a step."""
+    return next(entry for entry in run.record["steps"] if entry["id"] == step_id)
+
+
+def options_of(run: Run, step_id: str) -> dict[str, Any]:
+    steps = (options for step in run.record["config"]["steps"] for options in step.values())
+    return next(options for options in steps if options["id"] == step_id)
+
+
+def finished(run: Run, *names: str) -> list[dict[str, Any]]:
+    """The entries of the steps of these kinds that are done."""
+    return [own for own in run.record["steps"] if own["name"] in names and own["state"] == "done"]
+
+
+def with_steps(run: Run, steps: list[Any]) -> dict[str, Any]:
+    """The run's config with other steps. Its trained adapters stay available by name."""
+    config = run.record["config"]
+    trained = {
+        own["id"]: str(run.folder / own["files"][0])
+        for own in finished(run, "train")
+        if own["files"]
+    }
+    return config | {"models": config["models"] | trained, "steps": steps}
+
+
+def brief(config: dict[str, Any]) -> dict[str, Any]:
+    return parse_experiment(config, Path()).brief()
