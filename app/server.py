@@ -15,6 +15,7 @@ _OPTIONS = {
     "browser.gatherUsageStats": "false",
     "client.toolbarMode": "viewer",
     "client.showErrorDetails": "none",
+    "client.showErrorLinks": "false",
     "theme.light.primaryColor": "#00795A",
     "theme.dark.primaryColor": "#009E73",
 }

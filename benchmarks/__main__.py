@@ -10,7 +10,7 @@ import transformers
 
 from forkpoint.workbench.models.devices import choose_device
 
-from . import memory, races
+from . import browsing, memory, races
 from .harness import OURS, Race, hardware, matmul_rate
 
 
@@ -26,7 +26,7 @@ def main() -> None:
         ),
         "profile-long": lambda: races.profiling(races.gsm8k_setting(options.gsm8k), 1.5, 16),
     }
-    names = [*catalog, "memory"]
+    names = [*catalog, "memory", "app"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument(
         "--no-rivals", dest="rivals", action="store_false", help="sample against `generate` only"
     )
+    parser.add_argument("--keep", type=Path, help="a folder to keep the app's large run in")
     options = parser.parse_args()
 
     transformers.logging.set_verbosity_error()
@@ -41,8 +42,11 @@ def main() -> None:
     torch.manual_seed(0)
     device = choose_device("auto")
     print(f"{hardware(device)}; float32; median (least to most) of {options.rounds} rounds\n")
-    print("| work | peer | peer's rate | forkpoint's rate | ratio | target | share of the limit |")
-    print("| --- " * 7 + "|")
+    if catalog.keys() & options.only:
+        print(
+            "| work | peer | peer's rate | forkpoint's rate | ratio | target | share of the limit |"
+        )
+        print("| --- " * 7 + "|")
     for name in (name for name in options.only if name in catalog):
         race, before = catalog[name](), matmul_rate(device)
         race.run(options.rounds)
@@ -52,6 +56,8 @@ def main() -> None:
         races.one_step_setting.cache_clear()
         races.gsm8k_setting.cache_clear()
         memory.report()
+    if "app" in options.only:
+        browsing.report(options.rounds, options.keep)
 
 
 def _rows(race: Race, limit: float) -> list[str]:

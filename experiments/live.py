@@ -52,7 +52,7 @@ def fix_of(run: Run, profile: str, problem_id: str) -> Request:
 
 def play(run: Run, options: dict[str, Any]) -> Request:
     """A response to a typed prompt, and its profile. `options` are those of `Play`."""
-    own = Play.of(id="play", **options).model_dump(mode="json", exclude_defaults=True)
+    own = Play.of(**options | {"id": "play"}).model_dump(mode="json", exclude_defaults=True)
     return {"config": with_steps(run, []), "action": "play", "play": own}
 
 

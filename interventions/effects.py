@@ -18,6 +18,7 @@ from ..workbench.site import BY_HEAD, Site
 from ..workbench.statistics import ratios
 from ..workbench.storage.tables import as_table
 
+EFFECT = "effect (share of the gap)"
 PLURALS = {
     "head": "heads",
     "q": "queries",
@@ -53,7 +54,7 @@ class Patching(NamedTuple):
                 f"Effect of {PLURALS[str(kind)]}",
                 rows,
                 *("layer", "head_index", "effect"),
-                *("layer", "key-value head" if kind in ("k", "v") else "head", "effect"),
+                *("layer", "key-value head" if kind in ("k", "v") else "head", EFFECT),
                 note=note,
             )
             for kind, rows in maps
@@ -61,10 +62,10 @@ class Patching(NamedTuple):
         lines = mapped[~mapped.component.isin(BY_HEAD)].groupby("component", sort=False)
         if series := [Series.of(PLURALS[str(k)], rows, "layer", "effect") for k, rows in lines]:
             title = f"Effect of {' and '.join(own.name for own in series)}"
-            charts.append(Chart(title, "line", "layer", "effect", series, note=note))
+            charts.append(Chart(title, "line", "layer", EFFECT, series, note=note))
         if len(rest := strongest(effects.drop(mapped.index), _BARS)):
             series = [Series.of("effect", rest, "site", "effect")]
-            charts.append(Chart("Effect by site", "bar", "", "effect", series, note=note))
+            charts.append(Chart("Effect by site", "bar", "", EFFECT, series, note=note))
         return charts
 
 
@@ -116,7 +117,7 @@ def _by_position(kind: str, rows: pd.DataFrame, note: str) -> Heatmap:
     if rows.layer.isna().any() or rows.duplicated(["layer", "position"]).any():
         by, rows = "site", rows[rows.site.isin(strongest(rows, len(rows)).site.unique()[:_BARS])]
     title, axis = f"Effect of {PLURALS.get(kind, kind)} by position", "tokens from the decision"
-    chart = Heatmap.of(title, rows, "position", by, "effect", axis, by, "effect", note=note)
+    chart = Heatmap.of(title, rows, "position", by, "effect", axis, by, EFFECT, note=note)
     tokens = rows.dropna(subset="token").groupby("position").token.first()
     chart.x[:] = [f"{x} {tokens[x]!r}" if x in tokens else str(x) for x in chart.x]
     return chart

@@ -1,5 +1,6 @@
 """The result of cross-sampling: gain moved against the share of tokens switched."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -37,6 +38,13 @@ class CrossSampling(NamedTuple):
             Series.of(f"random {kind}", own, "switched_share", y, interval, is_control=True)
             for kind, own in curve.drop_duplicates("policy").groupby("control_kind")
         ]
+        if has_gain:  # With no switch, nothing moves.
+            series = [
+                replace(
+                    s, x=[0, *s.x], y=[0, *s.y], low=[0, *(s.low or ())], high=[0, *(s.high or ())]
+                )
+                for s in series
+            ]
         moved = "gain recovered" if first.direction == "forward" else "gain taken away"
         plain = {"base": first.accuracy_base, "RL": first.accuracy_rl}
         return [

@@ -32,8 +32,8 @@ def show_circuit_step(run: Run, entry: dict[str, Any]) -> None:
         layer, head, value = cells(chart)[point["point_index"]]
         with st.container(border=True):
             st.markdown(
-                f"**{chart['y_title'].capitalize()} {layer}.{head}:** {value:+.3f} "
-                f"({chart['value_title']})"
+                f"**{chart['y_title'].capitalize()} {layer}.{head}:** "
+                f"{chart['value_title']} {value:+z.3f}"
             )
             if len(effects := sites.head_effects(run, layer, head)):
                 st.html(markup.table(effects))

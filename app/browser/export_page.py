@@ -14,7 +14,7 @@ from ...interventions.exports.formats import Format
 from ...workbench.errors import counted
 from ...workbench.gate import Gate
 from ...workbench.storage.run import Run
-from ..views import dataset, markup, overview
+from ..views import dataset, markup, overview, reproduction
 from . import parts
 from .export_review import offer_adding, show_review
 from .gate_picker import pick_gate
@@ -61,14 +61,13 @@ def _show_dataset(run: Run, step_id: str | None) -> None:
     start = st.session_state.setdefault(
         f"{key}/start", {"gate": chosen.gate or own.gate, "format": chosen.format or own.format}
     )
-    controls = st.columns([2, 2, 5, 3], vertical_alignment="bottom")
+    controls = st.columns([2, 2, 6, 2], vertical_alignment="bottom")
     gate = pick_gate(draft, start["gate"], key, controls)
     formats = get_args(Format)
     format = controls[3].selectbox(
         "Format",
         formats,
         formats.index(start["format"]),
-        lambda name: f"{name}: {_FORMATS[name]}",
         key=f"{key}/format",
     )
     if changed := {n: now for n, now in (("gate", gate), ("format", format)) if now != start[n]}:
@@ -81,6 +80,17 @@ def _show_dataset(run: Run, step_id: str | None) -> None:
         show_review(preview)
     offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
     _show_command(run, step_id, gate, format)
+    if not draft.has_rl and run.record["config"]["pair"]["rl"]:
+        _offer_rl_gates(run, own)
+
+
+def _offer_rl_gates(run: Run, own: Export) -> None:
+    options = own.model_dump(mode="json", exclude_defaults=True)
+    options |= {"id": f"{own.id}_with_rl", "gate": {"js": "p70"}}
+    if options["id"] not in (entry["id"] for entry in run.steps):
+        with st.expander("Not in this dataset: gates on JS, KL, log-ratio and disagreement"):
+            step = reproduction.step_text({"export": options})
+            parts.show_missing(run, "scores of these rollouts by RL", step)
 
 
 def _show_counts(preview: dataset.Preview) -> None:
@@ -91,7 +101,11 @@ def _show_counts(preview: dataset.Preview) -> None:
     cards = [
         markup.card("Decisions kept", f"{preview.decisions:,}", [share, preview.gate.describe()]),
         markup.card("Rollouts", f"{len(preview.kept):,}", [f"from {problems}", edits]),
-        markup.card(f"Rows as {preview.format}", rows, [left_out(preview.sheet.left_out).strip()]),
+        markup.card(
+            f"Rows as {preview.format}",
+            rows,
+            [_FORMATS[preview.format], left_out(preview.sheet.left_out).strip()],
+        ),
     ]
     kept = " ".join(
         f"{markup.mark(text, 'here')}&nbsp;{n:,}&ensp;" for text, n in preview.commonest

@@ -9,8 +9,6 @@ from ...experiments.draft import Draft
 from ...workbench.gate import GATE_KINDS, MEASURE_NAMES, Gate
 from ..views import dataset
 
-_NEEDS_RL = "Gates that compare the two models need an `export` step with such a gate."
-
 
 def pick_gate(draft: Draft, start: Gate, key: str, columns: Any) -> Gate:
     """Three columns get its measure, how its level is set, and that level."""
@@ -22,7 +20,6 @@ def pick_gate(draft: Draft, start: Gate, key: str, columns: Any) -> Gate:
         kinds.index(start.kind),
         MEASURE_NAMES.__getitem__,
         key=f"{key}/kind",
-        help=None if draft.has_rl else _NEEDS_RL,
     )
     if kind != start.kind:
         start = Gate.of(

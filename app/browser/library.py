@@ -65,8 +65,8 @@ def status_of(folder: Path) -> Status:
         return Status()
     try:
         states = {entry["state"] for entry in open_run(folder).record["steps"]}
-    except InputError as error:
-        return Status("failed", error=str(error))
+    except InputError:  # Opening it says why.
+        return Status()
     if states == {"done"}:
         return Status("done")
     if is_being_written(folder):

@@ -115,7 +115,7 @@ def show_missing(run: Run, what: str, step: str) -> None:
         st.code(f"- {step}", "yaml", wrap_lines=True)
         st.button(
             "Add it and run",
-            key=f"add/{name}",
+            key=f"add/{what}",
             icon=":material/play_arrow:",
             disabled=status_of(run.folder).is_active,
             on_click=attempt(add),

@@ -73,7 +73,10 @@ def _show_all(library: Library, current: str) -> None:
                 type="primary" if name == current else "secondary",
                 width=200,
             )
-            st.html(markup.note(f"{state}, {done}" if steps else state), width=150)
+            st.html(
+                markup.note(f"{state}, {done}" if steps else state.replace("new", "unreadable")),
+                width=150,
+            )
             st.html(markup.note(run.headline if run else ""))
 
 

@@ -7,6 +7,7 @@ import streamlit as st
 
 from ...workbench.storage.run import RECORD, Run
 from ..jobs import launcher
+from ..palette import MODEL_COLOURS
 from ..views.styles import markup_style
 from . import address, runs_page
 from .circuits_page import show_circuits
@@ -32,6 +33,12 @@ _PAGES_OF_A_RUN: dict[str, tuple[str, Callable[[Run], None]]] = {
     "Playground": ("edit_note", show_playground),
 }
 _ICONS = {name: icon for name, (icon, _) in _PAGES_OF_A_RUN.items()} | {"Runs": "play_circle"}
+# Streamlit would fetch one of its own icons from the web.
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16" fill="none" stroke-width="3">'
+    f'<path d="M8 16V9L2 2" stroke="{MODEL_COLOURS["base"]}"/>'
+    f'<path d="M8 9l6-7" stroke="{MODEL_COLOURS["rl"]}"/></svg>'
+)
 PAGES = tuple(_ICONS)
 _STYLE = markup_style() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
@@ -39,7 +46,7 @@ _STYLE = markup_style() + Path(__file__).with_suffix(".css").read_text(encoding=
 def show_app(root: Path) -> None:
     library = Library(root)
     page = next((own for own in PAGES if own == address.get("page")), PAGES[0])
-    st.set_page_config(f"{page} · Forkpoint", ":material/alt_route:", "wide", 250)
+    st.set_page_config(f"{page} · Forkpoint", _ICON, "wide", 250)
     st.html(f"<style>{_STYLE}</style>")
     st.sidebar.html('<div class="fp-brand">Forkpoint</div>')
     if not library.folders:

@@ -36,7 +36,7 @@ def show_actions(profile: Profiled, response: Response, position: int) -> None:
     states = {action: status_of(folder).state for action, folder in folders.items()}
     started = [action for action, state in states.items() if state != "new"]
     shown = wanted if wanted in started else next(iter(started), None)
-    with st.container(horizontal=True, vertical_alignment="center"):
+    with st.container(key="actions", horizontal=True, vertical_alignment="center"):
         for action, (name, icon, meaning) in _ACTIONS.items():
             st.button(
                 name,
@@ -79,7 +79,9 @@ def show_context(profile: Profiled, response: Response) -> None:
         )
     elif result := live_result(folder):
         fixes = [switches.fix_markup(result, *own[:2]) for own in switches.fixed_problems(result)]
-        st.html("".join(fixes) or markup.sentences(result.steps[0]["findings"]))
+        greedy = map(switches.plain_column, result.table("rollouts").to_dict("records"))
+        why = markup.note("There is none. Decoding greedily, the base must fail and RL succeed.")
+        st.html("".join(fixes) or markup.side_by_side(*greedy) + why)
 
 
 def _offer_keeping(profile: Profiled, response: Response, position: int) -> None:

@@ -3,7 +3,7 @@
 const MILLISECONDS_BEFORE_TELLING = 120;
 
 export default function ({ data, parentElement, setStateValue }) {
-  const host = parentElement.querySelector("div");
+  const host = parentElement.querySelector(".host");
   if (host.drawn !== data.content) {
     let timer = null;
     let told = 0;

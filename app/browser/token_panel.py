@@ -26,7 +26,7 @@ def token_panel(view: str, about: str, length: int, default: int, param: str = "
         sent["move"] += 1
 
     component = st.components.v2.component(
-        "token_view", html="<div></div>", css=asset("token_view.css"), js=_SCRIPT
+        "token_view", html='<div class="host"></div>', css=asset("token_view.css"), js=_SCRIPT
     )
     data = {"view": view, "content": f"{about}/{hash(view)}", "about": about}
     data |= {name: sent[name] for name in ("start", "move")}

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ...experiments.steps.case_step import signed
+from ...interventions.effects import EFFECT
 from ...probes import lens_charts
 from ...workbench.charts import Chart, Series
 from ...workbench.storage.run import Run
@@ -24,7 +25,7 @@ def head_effects(run: Run, layer: int, head: int) -> pd.DataFrame:
         {
             "step": row["step"],
             "site": row["site"] + ("" if pd.isna(row["receiver"]) else f" → {row['receiver']}"),
-            "effect (share of the gap)": signed(row),
+            EFFECT: signed(row),
             "flips": None if pd.isna(row["flips"]) else f"{row['flips']} of {row['n']}",
         }
         for row in rows[rows.position.isna()].to_dict("records")
@@ -43,7 +44,7 @@ def head_charts(run: Run, step_id: str, layer: int, head: int) -> list[dict[str,
         ]
         if cases.case.nunique() > 1:
             title = f"Head {layer}.{head} at each case"
-            charts.append(Chart(title, "bar", "case", "effect (share of the gap)", series))
+            charts.append(Chart(title, "bar", "case", EFFECT, series))
     lenses = [own for own in (step_id, *tables) if "attention_patterns" in tables[own]]
     if lenses and len(patterns := run.table("attention_patterns", step=lenses[0], where=where)):
         most = patterns[patterns.case == patterns.case.iloc[patterns.js.argmax()]]

@@ -24,8 +24,9 @@ def triples(run: Run, step_id: str, policy: str) -> pd.DataFrame:
     table = rows.pivot(index=columns[:2], columns="policy", values="correct").rename(columns=names)
     primary = primary_of(policy)
     turned = (table.mixed != table[primary]) & (table.mixed == (primary == "base"))
-    table = table.assign(turned=turned.fillna(False).astype(bool)).reset_index()
-    return table.sort_values("turned", ascending=False, kind="stable")
+    follows = table.mixed == table[OTHER[primary]]
+    table = table.assign(turned=turned, follows=follows).reset_index()
+    return table.sort_values(["turned", "follows"], ascending=False, kind="stable")
 
 
 def primary_of(policy: str) -> str:
@@ -86,5 +87,7 @@ def continuations(rows: list[dict[Any, Any]], spell: Spell, role: str) -> list[s
     for (ids, outcome), count in counts.most_common():
         first, *rest = pieces(spell(ids))[forced:]
         text = markup.mark(first, role) + markup.escaped("".join(rest).rstrip())
-        shown.append(markup.tag("div", "fp-item", markup.note(f"{count} × {outcome}"), text))
+        shown.append(
+            markup.tag("div", "fp-item", markup.note(f"{outcome}, {counted(count, 'time')}"), text)
+        )
     return shown

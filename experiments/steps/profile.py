@@ -96,10 +96,12 @@ class Profile(Step):
                 f"and 99th percentile {levels[measure, 99]:.2g} nats"
             )
 
+        whose = "RL's" if self.policy == "rl" else "the base's"
         by_position = found.rows("position", "js").dropna(subset="value")
         peak = by_position.iloc[by_position.value.argmax()]
         return [
-            f"Of their {counted(summary['tokens'], 'token')}, {summary['changed_share'].percent()} "
+            f"Of {whose} {counted(summary['tokens'], 'token')}, "
+            f"{summary['changed_share'].percent()} "
             f"are changed: JS{' after top-p' * self.truncated} is above {self.cutoff:g}. The top "
             f"token differs at {summary['top_token_differs_share'].percent()}.",
             f"JS is {shape('js', '')}. "

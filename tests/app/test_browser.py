@@ -1,103 +1,208 @@
-import json
+"""The app and the report in a real Chromium."""
+
+import csv
 import os
+import re
 import shutil
 import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
+import datasets
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from streamlit.testing.v1 import AppTest
+from playwright.sync_api import expect
 
 import forkpoint as fp
-from forkpoint.app.spelling import label, pieces
+from benchmarks import serving
+
+_PATIENCE = 90_000
+pytestmark = pytest.mark.skipif(
+    not serving.chromium_path() and not os.environ.get("CI"), reason=serving.NO_CHROMIUM
+)
+expect.set_options(timeout=_PATIENCE)
 
 
-def open_page(folder):
-    script = (
-        "from pathlib import Path\nfrom forkpoint.app.browser.tokens_page import show_page\n"
-        f"show_page(Path({str(folder)!r}))"
-    )
-    page = AppTest.from_string(script, default_timeout=60).run()
-    assert not page.exception
-    return page
+@pytest.fixture(scope="module")
+def browser():
+    with serving.chromium() as own:
+        yield own.new_context(viewport={"width": 1440, "height": 1100})
 
 
-def test_a_character_split_over_tokens_is_shown_once():
-    raw = "八".encode()
-    assert pieces([b"a", raw[:1], raw[1:] + b"b", raw[:2]]) == ["a", "", "八b", "\ufffd"]
-    assert label(b" \n" + raw[:1]) == "·↵\\xe5"
-
-
-def test_the_page_opens_on_the_chosen_responses_most_divergent_token(finished):
-    page = open_page(finished.folder.parent)
-    page.sidebar.selectbox[1].select("rl/3/1").run()
-    top = finished.table("tokens", where={"rollout_id": "rl/3/1"}).nlargest(1, "js").iloc[0]
-    assert any(
-        f"Position {top.position}:" in m.value and f"JS {top.js:.3f}" in m.value
-        for m in page.markdown
-    )
-
-
-def test_the_findings_view_draws_each_steps_figures(finished):
-    page = open_page(finished.folder)
-    page.sidebar.radio[0].set_value("Findings").run()
-    assert not page.exception
-    assert len(page.get("plotly_chart")) == len(fp.figures(finished)) > 10
-
-
-def test_the_page_explains_what_is_missing(write_config, tmp_path):
-    assert "forkpoint demo" in open_page(tmp_path).info[0].value
-    fp.run(write_config(tmp_path, steps=["sample"]), tmp_path / "run")
-    assert "no token profile" in open_page(tmp_path).info[0].value
-    (tmp_path / "run/run.json").write_text("{")
-    assert "damaged" in open_page(tmp_path).error[0].value
+@pytest.fixture(scope="module")
+def app(rich, hostile, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    for run in (rich, hostile[0]):
+        shutil.copytree(run.folder, folder / run.folder.name)
+    with serving.served(folder) as own:
+        yield own
 
 
 @pytest.fixture
-def address(finished):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    program = Path(sys.executable).with_name("forkpoint")
-    with subprocess.Popen([program, "app", finished.folder, "--port", str(port)]) as server:
-        for _ in range(600):
-            with socket.socket() as client:
-                if client.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
-        server.kill()
-
-
-@pytest.mark.skipif(
-    not shutil.which("chromium") and not os.environ.get("CI"),
-    reason="chromium is not on PATH: install it, as with `apt-get install chromium`",
-)
-def test_click_a_token_recolour_and_download(finished, address):
-    tokens = finished.table("tokens", where={"rollout_id": "rl/0/0"})
-    other = tokens.nsmallest(1, "js").iloc[0]
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(address)
-        expect(page.locator("[data-position]")).to_have_count(len(tokens))
-        token = page.locator(f"[data-position='{other.position}']")
-        token.click()
-        expect(page.get_by_text(f"Position {other.position}:")).to_be_visible()
-        expect(
-            page.get_by_text(f"gives it {np.exp(other.logp_rl):.2%}, at rank {other.rank_rl}.").last
-        ).to_be_visible()
-
-        page.get_by_text("base entropy", exact=True).click()
-        expect(token).to_have_attribute(
-            "title", f"{other.position}: base entropy {other.entropy_base:.3f} nats"
+def page(browser):
+    with browser.new_page() as own:
+        faults = []
+        own.on("pageerror", faults.append)
+        own.on(
+            "request",
+            lambda r: re.match(r"(?!http://127\.0\.0\.1)http", r.url) and faults.append(r),
         )
-        expect(token).to_have_class("selected")
+        own.set_default_timeout(_PATIENCE)
+        yield own
+        assert not faults and own.evaluate("window.hacked") is None
 
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Download export").click()
-        stored = Path(finished.steps[-1]["files"][0])
-        assert json.loads(download.value.path().read_text()) == json.loads(stored.read_text())
+
+def token(page, position):
+    return page.locator(f"[data-position='{position}']")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).first.click()
+
+
+def downloaded(page, name, path):
+    with page.expect_download() as download:
+        press(page, name)
+    return shutil.copy(download.value.path(), path)
+
+
+def click_point(page, point):
+    point.scroll_into_view_if_needed()
+    box = point.bounding_box()
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
+
+
+def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, page, tmp_path):
+    page.goto(f"{app.address}/?run=rich")
+    expect(page.get_by_text(rich.headline)).to_be_visible()
+    press(page, "Tokens")
+    expect(page).to_have_url(re.compile("token="))
+    response = re.search("response=([^&]*)", page.url)[1].replace("%2F", "/")
+    tokens = rich.table("tokens", step="profile", where={"rollout_id": response})
+    expect(page.locator("[data-position]")).to_have_count(len(tokens))
+    row = tokens.iloc[tokens.js.argmin()]
+    token(page, row.position).click()
+    shares = page.locator(".details .written small")
+    expect(shares).to_have_text([f"{np.exp(row[f'logp_{r}']):.1%}" for r in ("base", "rl")])
+    assert len(app.process.children()) == 0
+
+    press(page, "Fork")
+    expect(page.get_by_role("button", name="Stop")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("RL's choice of token")).to_be_visible()
+    expect(token(page, row.position)).to_have_class(re.compile("selected"))
+    expect(page.locator(".fp-title", has_text="right in")).to_have_count(4)
+    holder = app.process.children()
+
+    press(page, "Trace")
+    expect(page.get_by_text(f"The decision is at {response}:{row.position}.").first).to_be_visible()
+    click_point(page, page.locator(".scatterlayer .point").nth(2 * 3 + 1))
+    expect(page.get_by_role("cell", name="head 1.2 → logits")).to_be_visible()
+    assert app.process.children() == holder and len(holder) == 1
+
+    press(page, "Add to dataset")
+    expect(page.get_by_role("button", name="In the dataset")).to_be_visible()
+    press(page, "Export")
+    page.get_by_role("combobox", name="Format").click()
+    page.get_by_role("option", name="decisions").click()
+    rows = page.locator(".fp-card", has_text="Rows as decisions").locator("b").inner_text()
+    page.locator("[data-test-script-state=notRunning]").wait_for()
+    file = str(downloaded(page, "Download dataset", tmp_path / "rows.jsonl"))
+    data = datasets.load_dataset("json", data_files=file, cache_dir=str(tmp_path))["train"]
+    assert len(data) == int(rows)
+    assert [own["position"] for own in data if own["rollout_id"] == response] == [row.position]
+    assert not [own.path for own in app.process.memory_maps() if "torch" in own.path]
+    assert any("torch" in own.path for own in holder[0].memory_maps())
+
+
+def test_keys_step_between_decisions_and_a_second_tab_stays_put(rich, app, browser, page):
+    tokens = rich.table("tokens", step="profile").query("rank_base_of_rl_top > 1 and position > 0")
+    response = tokens.rollout_id.mode()[0]
+    stops = tokens[tokens.rollout_id == response].position.tolist()
+    link = f"{app.address}/?run=rich&page=Tokens&response={response}&token=0"
+    with browser.new_page() as other:
+        for tab in (other, page):
+            tab.goto(link)
+            expect(token(tab, 0)).to_have_class(re.compile("selected"))
+        for key, position in (
+            ("n", stops[0]),
+            ("n", stops[1]),
+            ("p", stops[0]),
+            ("ArrowLeft", stops[0] - 1),
+        ):
+            page.keyboard.press(key)
+            expect(page).to_have_url(re.compile(f"token={position}(&|$)"))
+        press(page, "Next decision")
+        expect(page.locator(".details")).to_have_attribute("data-shown", str(stops[0]))
+        expect(other.locator(".details")).to_have_attribute("data-shown", "0")
+
+    press(page, "Base entropy")
+    token(page, stops[0]).hover()
+    entropy = tokens[tokens.rollout_id == response].entropy_base.iloc[0]
+    expect(token(page, stops[0])).to_have_attribute("title", re.compile(f"{entropy:.3f}$"))
+    page.locator(".token-view .plot").click(position={"x": 3, "y": 20})
+    expect(token(page, 0)).to_have_class(re.compile("selected"))
+
+
+def test_a_bin_leads_to_its_examples_and_those_to_their_tokens(rich, app, page):
+    heights = rich.record["steps"][0]["charts"][0]["series"][0]["y"]
+    count = round(max(heights) * rich.steps[0]["summary"]["tokens"])
+    page.goto(f"{app.address}/?run=rich&page=Divergence")
+    expect(page.locator(".js-plotly-plot .cartesianlayer")).to_have_count(4)
+    click_point(page, page.locator(".barlayer .point").nth(int(np.argmax(heights))))
+    expect(page.get_by_text(f"{count} positions, of which")).to_be_visible()
+    place = page.locator(".fp-note", has_text="top token").first.inner_text().split()[0]
+    page.get_by_role("main").get_by_role("button", name="Open", exact=True).first.click()
+    expect(page.locator(".details")).to_have_attribute("data-shown", place.split(":")[1])
+    assert place.split(":")[0].replace("/", "%2F") in page.url
+
+
+def test_model_text_stays_text_in_the_app_and_in_its_csv(hostile, app, page, tmp_path):
+    _, response, text = hostile
+    page.goto(f"{app.address}/?run=hostile&page=Tokens&response={response}")
+    assert page.locator(".token-view .text").text_content().startswith(text)
+    assert (
+        page.locator(".fp-asked").text_content() == page.locator(".fp-text").text_content() == text
+    )
+    for position in range(8):
+        token(page, position).click()
+        expect(page.locator(".details")).to_have_attribute("data-shown", str(position))
+    expect(page).to_have_url(re.compile("token=7"))
+    page.locator("[data-test-script-state=notRunning]").wait_for()
+    with downloaded(page, "tokens.csv", tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
+        assert list(csv.DictReader(file))[7]["text"] == "'=1+1"
+    press(page, "Cross-sampling")
+    assert page.locator(".fp-rl .fp-text").text_content() == text
+    expect(page.locator(".katex, [data-testid=stMain] img")).to_have_count(0)
+
+
+def test_the_report_works_offline_and_keeps_text_as_text(hostile, page, tmp_path):
+    run, _, text = hostile
+    page.goto(fp.report(run, tmp_path / "report.html").as_uri())
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    expect(page.locator(".js-plotly-plot")).to_have_count(len(fp.figures(run)) + 2)
+    assert set(page.locator(".fp-asked").all_text_contents()) == {text}
+    expect(page.locator(".token-view")).to_have_count(6)
+    view = page.locator(".token-view").first
+    token(view, 0).click()
+    expect(view.locator(".details")).to_have_attribute("data-shown", "0")
+
+
+def test_the_token_view_works_in_a_notebooks_frame(hostile, page):
+    run, response, text = hostile
+    page.set_content(fp.token_view(run, response)._repr_html_())
+    frame = page.frame_locator("iframe")
+    assert frame.locator(".token-view .text").text_content().startswith(text)
+    token(frame, 3).click()
+    expect(frame.locator(".details .heading code")).to_have_text("·$x^2$·and·$y$")
+
+
+def test_the_app_answers_to_no_other_name(app):
+    def status(host):
+        with socket.create_connection(("127.0.0.1", int(app.address.rpartition(":")[2]))) as client:
+            client.sendall(
+                f"GET /_stcore/stream HTTP/1.1\r\nHost: {host}\r\nOrigin: http://{host}\r\n"
+                "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
+                "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n".encode()
+            )
+            return client.recv(12).split()[1]
+
+    assert (status("localhost"), status("other.example")) == (b"101", b"403")

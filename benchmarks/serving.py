@@ -1,0 +1,62 @@
+"""The app in a process of its own, and a Chromium to look at it. The tests use these too."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from playwright.sync_api import Browser, sync_playwright
+
+NO_CHROMIUM = "Chromium is not on PATH. Install it, as with `apt-get install chromium`."
+_STARTS_WITHIN_SECONDS = 120
+
+
+class Served(NamedTuple):
+    address: str
+    process: psutil.Process
+
+
+def chromium_path() -> str | None:
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def chromium() -> Iterator[Browser]:
+    if not (path := chromium_path()):
+        raise RuntimeError(NO_CHROMIUM)
+    with sync_playwright() as playwright:
+        offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=path, args=offline)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def served(folder: Path, port: int | None = None) -> Iterator[Served]:
+    port = port or free_port()
+    command = [Path(sys.executable).with_name("forkpoint"), "app", folder, "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + _STARTS_WITHIN_SECONDS
+            while not _is_open(port):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError("The app did not start.")
+                time.sleep(0.1)
+            yield Served(f"http://127.0.0.1:{port}", psutil.Process(server.pid))
+        finally:
+            server.terminate()
+
+
+def _is_open(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,235 @@
+"""Every page under AppTest. Jobs run in this process; test_jobs.py has the real ones."""
+
+import html
+import json
+import os
+import re
+
+import pytest
+import yaml
+from streamlit.testing.v1 import AppTest
+
+import forkpoint as fp
+from forkpoint.app.browser.shell import PAGES
+from forkpoint.app.jobs import launcher, worker
+from forkpoint.experiments.choices import Choices
+
+
+@pytest.fixture(autouse=True)
+def jobs_run_here(monkeypatch):
+    pairs = {}
+
+    def start(job, request):
+        job.ask(request)
+        job.report("waiting", os.getpid())
+        worker._run(job, pairs)
+
+    monkeypatch.setattr(launcher, "start_live", start)
+    monkeypatch.setattr(launcher, "start_experiment", lambda job, c: start(job, {"config": c}))
+
+
+def opened(folder, page="Findings", **params):
+    script = (
+        "from pathlib import Path\nfrom forkpoint.app.browser.shell import show_app\n"
+        f"show_app(Path({str(folder)!r}))"
+    )
+    app = AppTest.from_string(script, default_timeout=120)
+    app.query_params.update(page=page, **params)
+    return sound(app.run())
+
+
+def sound(app):
+    assert not app.exception, app.exception[0].stack_trace
+    return app
+
+
+def click(app, key):
+    return sound(app.button(key).click().run())
+
+
+def text_of(app):
+    parts = [own.proto.body for own in app.get("html")]
+    parts += [own.value for own in (*app.markdown, *app.caption)]
+    return html.unescape(re.sub("<[^>]*>", "", " ".join(parts)))
+
+
+def param(app, key):
+    value = app.query_params[key]
+    return value if isinstance(value, str) else value[0]
+
+
+def test_every_page_draws_each_of_its_steps_figures(rich, no_models):
+    app, drawn = opened(rich.folder), set()
+
+    def note():
+        assert not app.error
+        charts = (json.loads(own.proto.spec) for own in app.get("plotly_chart"))
+        drawn.update(chart["layout"]["title"]["text"] for chart in charts)
+
+    for page in PAGES:
+        click(app, f"page/{page}")
+        note()
+        for group in [own for own in app.get("button_group") if own.key in ("pick/step", "group")]:
+            for option in group.options:
+                sound(app.segmented_control(group.key).set_value(option.replace("\\", "")).run())
+                note()
+    stored = {
+        c["title"] for s in rich.record["steps"] if s["name"] != "export" for c in s["charts"]
+    }
+    assert drawn == stored | {"pass@k"}
+
+
+def test_findings_has_the_answer_the_figures_and_the_warnings(own):
+    record = own.record | {"warnings": ["The *templates* differ."]}
+    (own.folder / "run.json").write_text(json.dumps(record))
+    app, gain = opened(own.folder), own.steps[1]["summary"]["gain"]
+    assert own.headline in text_of(app) and "templates" in app.warning[0].value
+    assert "{:+.1f} points({:+.1f} to {:+.1f})".format(
+        *(100 * v for v in gain.values())
+    ) in text_of(app)
+
+
+def test_each_page_of_a_bare_run_says_what_to_run_and_runs_it(write_config, tmp_path):
+    run = fp.run(write_config(tmp_path, steps=[{"sample": {"policy": "base"}}]), tmp_path / "run")
+    for page in PAGES[:-2]:
+        app = opened(run.folder, page)
+        assert app.code and not app.error
+        for offered in app.code:
+            config = run.record["config"] | {"steps": yaml.safe_load(offered.value)}
+            fp.experiments.config.parse_experiment(config, tmp_path)
+    app = click(opened(run.folder, "Tokens"), "add/token profile")
+    assert param(app, "response").startswith("rl/") and app.button("fork")
+
+
+def test_a_link_opens_its_token_and_a_wrong_one_says_so(rich):
+    app = opened(rich.folder.parent, "Tokens", run="rich", response="rl/3/1", token="1")
+    assert "Token 1." in text_of(app) and "breaks 3" in text_of(app)
+    app = opened(
+        rich.folder.parent, "Tokens", run="../x", response="rl/9/9", token="-1", show="fork"
+    )
+    assert ["no run" in app.warning[0].value, "no response" in app.warning[1].value] == [True] * 2
+    top = rich.table("tokens", step="profile", where={"rollout_id": param(app, "response")})
+    assert int(param(app, "token")) == top.js.argmax()
+    assert not (rich.folder / "live").exists()
+
+
+def test_a_fork_and_a_trace_in_the_app_are_those_of_the_library(own, llama):
+    place = own.table("decisions", step="forks")
+    app = opened(own.folder, "Tokens", response=place.rollout_id[0], token=str(place.position[0]))
+    assert "RL's token" in text_of(click(app, "fork"))
+    assert "Direct effects" in text_of(click(app, "trace"))
+    assert "two lenses" in text_of(click(app, "lens"))
+    fork, trace = (fp.Run.open(next(own.folder.glob(f"live/{a}-*"))) for a in ("fork", "trace"))
+    texts = fork.table("fork_continuations").query("sample_index < 2").text.tolist()
+    assert texts == own.table("fork_continuations").text.tolist()
+    effects = fp.patch(llama.pair, place).effects.effect
+    assert trace.table("effects", step="patch").effect.tolist() == pytest.approx(effects, abs=1e-4)
+
+
+def test_a_token_on_which_the_models_agree_can_be_forked_too(own):
+    row = own.table("tokens", step="profile").query("rank_base_of_rl_top == 1").iloc[0]
+    app = opened(own.folder, "Tokens", response=row.rollout_id, token=str(row.position))
+    assert not click(app, "fork").error
+    cells = fp.Run.open(next(own.folder.glob("live/fork-*"))).table("forks")
+    assert cells.token_id.nunique() == 2
+
+
+def test_a_minimal_fix_that_is_found_live_is_the_steps(own):
+    fix = own.table("minimal_fixes").dropna(subset="size").iloc[0]
+    assert "greedily" in text_of(opened(own.folder, "Tokens", response=f"rl/{fix.problem_id}/0"))
+    run = fp.run(own.record["config"] | {"steps": ["profile"]}, own.folder)
+    app = click(opened(run.folder, "Tokens", response=f"rl/{fix.problem_id}/0"), "fix")
+    found = fp.Run.open(next(run.folder.glob("live/fix-*"))).table("minimal_fixes")
+    assert found.marked_text.tolist() == [fix.marked_text] and "greedily" in text_of(app)
+
+
+def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):
+    app, other = opened(own.folder, "Export"), opened(own.folder, "Export")
+    before = text_of(other)
+    sound(app.slider[0].set_value(20.0).run())
+    shares = fp.export(
+        own.table("corrections", step="export"), own.folder / "x.json", fp.Gate(entropy="p20")
+    )
+    assert f"Decisions kept{shares['decisions']}" in text_of(app) != before
+    assert Choices.read(own).settings["export"].gate == fp.Gate(entropy="p20")
+    assert text_of(sound(other.run())) == before
+    assert opened(own.folder, "Export").slider[0].value == 20
+    assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(click(app, "drop"))
+
+
+def test_every_gate_and_format_can_be_chosen(own):
+    app = opened(own.folder, "Export", step="by_js")
+    key = f"{own.folder}/by_js"
+    formats = [*app.selectbox(f"{key}/format").options, "sft"]
+    for kind, format in zip(fp.workbench.gate.GATE_KINDS[::-1], formats, strict=True):
+        app.selectbox(f"{key}/format").set_value(format)
+        sound(app.selectbox(f"{key}/kind").set_value(kind).run())
+        if kind not in ("random", "disagree"):
+            sound(app.selectbox(f"{key}/by").set_value("value").run())
+        stored = Choices.read(own).settings["by_js"]
+        assert (stored.gate.kind, stored.format, len(app.error)) == (kind, format, 0)
+
+
+def test_the_playground_goes_on_from_an_edit_and_its_python_repeats_it(own):
+    app = opened(own.folder, "Playground")
+    app.text_area("play/question").set_value("What is 2 plus 2?")
+    sound(next(own for own in app.button if own.label == "Profile").click().run())
+    first = fp.Run.open(own.folder / "live" / param(app, "play")).table("rollouts").iloc[0]
+    at = int(param(app, "at"))
+    app.text_input("play/typed").set_value(" 八")
+    click(app, "go_on")
+    second = fp.Run.open(own.folder / "live" / param(app, "play"))
+    ids = second.table("rollouts").token_ids[0].tolist()
+    assert ids[:at] == first.token_ids[:at].tolist() and " 八" in second.table("rollouts").text[0]
+    exec(app.code[0].value, names := {})
+    assert names["rollouts"].token_ids[0].tolist() == ids
+    assert names["tokens"].js.tolist() == pytest.approx(second.table("tokens").js.tolist())
+
+
+def test_with_no_run_it_offers_the_demo(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(launcher, "start_experiment", lambda *given: started.append(given))
+    sound(opened(tmp_path).button[0].click().run())
+    [(job, config)] = started
+    assert job.folder == tmp_path / "runs/demo" and "SmolLM2" in config["pair"]["base"]["path"]
+
+
+def test_a_run_starts_from_the_form_or_a_config_and_is_compared(own, llama):
+    app = opened(own.folder.parent, "Runs")
+    sound(app.segmented_control("runs/view").set_value("New run").run())
+    assert "base model" in click(app, "new/start").toast[0].value
+    given = {role: str(llama.folder / role) for role in ("base", "rl")}
+    for key, value in (given | {"problems": own.record["config"]["problems"]["path"]}).items():
+        app.text_input(f"new/{key}").set_value(value)
+    app.number_input("new/max_new_tokens").set_value(3)
+    app.multiselect("new/steps").set_value(["profile"])
+    assert param(click(app, "new/start"), "run") == "run"
+    assert fp.Run.open(own.folder.parent / "run").steps[0]["state"] == "done"
+
+    sound(app.segmented_control("runs/view").set_value("Compare").run())
+    assert "sampling.max_new_tokens311" in text_of(app) and len(app.get("plotly_chart")) == 2
+    sound(app.segmented_control("runs/view").set_value("New run").run())
+    sound(app.radio("new/way").set_value("A config").run())
+    text = app.text_area[0].value
+    for name, config, said in (
+        ("own", text, "already"),
+        ("../up", text, "cannot name"),
+        ("new", "a: [", "YAML"),
+    ):
+        app.text_input("new/name").set_value(name)
+        app.text_area[0].set_value(config)
+        assert said in click(app, "new/start").toast[0].value
+    app.text_area[0].set_value(text.replace("problems.jsonl", "gone.jsonl"))
+    assert "gone" in click(app, "new/start").error[0].value
+
+
+def test_damage_gets_one_error_and_no_traceback(own):
+    (own.folder / "choices.json").write_text("{")
+    assert "damaged" in opened(own.folder, "Export").error[0].value
+    for shard in (own.folder / "shards/tokens").iterdir():
+        shard.write_bytes(b"")
+    os.utime(own.folder / "run.json")
+    assert "missing or damaged" in opened(own.folder, "Tokens").error[0].value
+    (own.folder / "run.json").write_text("{")
+    for page in PAGES:
+        assert ["damaged" in error.value for error in opened(own.folder, page).error] == [True]
