@@ -63,11 +63,19 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
     for number, (name, level) in enumerate(chart["levels"].items()):
         if level is not None and np.isfinite(level):
             colour = MODEL_COLOURS.get(name.lower(), GREYS[0])
-            figure.add_hline(
-                level,
-                line={"color": colour, "dash": "dot", "width": 1},
-                annotation={"text": name, "font_color": colour},
-                annotation_position=("top left", "top right")[number % 2],
+            # `add_hline` does the same, and takes longer than all the rest of a figure.
+            at, side = {"xref": "paper", "yref": "y"}, number % 2
+            line = {"color": colour, "dash": "dot", "width": 1}
+            figure.add_shape(type="line", x0=0, x1=1, y0=level, y1=level, line=line, **at)
+            figure.add_annotation(
+                text=name,
+                x=side,
+                y=np.log10(level) if chart.get("log_y") else level,
+                xanchor=("left", "right")[side],
+                yanchor="bottom",
+                showarrow=False,
+                font_color=colour,
+                **at,
             )
     xs = [x for series in chart["series"] for x in series["x"]]
     x_axis: dict[str, Any] = {"title": chart["x_title"], "automargin": True}

@@ -1,7 +1,6 @@
 """How long the app takes, in Chromium, on a run of five million tokens."""
 
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -82,13 +81,14 @@ def _one_round(page: Page, address: str) -> list[tuple[str, float]]:
 
         return load
 
-    page.goto(f"{address}/?page=Playground")
-    page.get_by_label("Prompt", exact=True).wait_for()
-    time.sleep(1)
-    times = [(f"open {name}", open_page(name)) for name in _READY]
+    by_link("", "Runs")()
+    times = [("a new tab, on a page that reads no table", timed(by_link("", "Runs"))[1])]
+    times.append(("a tab's first chart, which loads Plotly", open_page("Circuits")))
+    open_page("Runs")
+    times += [(f"open {name}", open_page(name)) for name in _READY]
     times.append(
         (
-            "open a link to a token, in a new tab",
+            "a new tab, on a link to a token",
             timed(by_link("&response=rl/5-7/1&token=9000", "Tokens"))[1],
         )
     )

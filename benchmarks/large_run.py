@@ -8,6 +8,7 @@ import pandas as pd
 
 import forkpoint as fp
 from forkpoint.experiments.cookbook import recipe_path
+from forkpoint.probes.decisions import totals_by_rollout
 from forkpoint.workbench.storage.shards import shard_name, write_shard
 from forkpoint.workbench.storage.writer import write_record
 
@@ -45,7 +46,7 @@ def large_run(folder: Path) -> fp.Run:
         rows = pd.DataFrame(map(stretched, _copied(own).to_dict("records")))
         parts = enumerate(_in_parts(rows, 4))
         shards[str(policy)] = [store("rollouts", f"{len(shards)}-{n}", part) for n, part in parts]
-    profile = []
+    profile, totals = [], []
     profiled = _copied(small.table("rollouts", step="profile"))
     for number, part in enumerate(_in_parts(profiled, _RESPONSES_PER_SHARD)):
         rows = pd.concat(map(spliced, part.rollout_id))
@@ -55,11 +56,13 @@ def large_run(folder: Path) -> fp.Run:
         for name in ("top_logp_base", "top_logp_rl"):
             noisy[name] = list(_jittered(np.stack(rows[name].tolist()), draws))
         profile.append(store("tokens", str(number), rows.assign(**noisy)))
+        totals.append(totals_by_rollout(rows).assign(shard=profile[-1]))
     corrections = pd.DataFrame(
         map(stretched, _copied(small.table("corrections")).to_dict("records"))
     )
     replaced = {
         "tokens": profile,
+        "token_totals": [store("token_totals", "0", pd.concat(totals))],
         "problems": [store("problems", "0", _copied(small.table("problems")))],
         "corrections": [store("corrections", "0", corrections)],
     }

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..probes import noise
-from ..probes.decisions import decision_at, rank_decisions, top_decisions
+from ..probes.decisions import decision_at, rank_decisions, top_decisions, totals_by_rollout
 from ..probes.token_profile import profile_with_progress
 from ..workbench import progress
 from ..workbench.engine.policy import Policy
@@ -26,7 +26,7 @@ from ..workbench.problems.reader import Problem
 from ..workbench.rollouts import Order, generate, grade_responses, require_verdicts
 from ..workbench.sampler import Sampler
 from ..workbench.storage.shards import load_shard, shard_name, write_shard
-from ..workbench.storage.tables import make_table
+from ..workbench.storage.tables import as_table, make_table
 from ..workbench.storage.tokenizer import StoredTokenizer
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
@@ -198,12 +198,17 @@ class Context:
 
     def tokens(self, rollouts: pd.DataFrame, *options: Any) -> Iterator[pd.DataFrame]:
         """The rollouts' profile, a shard at a time. `options` are its top-k and top-p."""
-        top_k, top_p = options or self._profile_options
+        (top_k, top_p), totals = options or self._profile_options, []
         with progress.task(f"Profiling {len(rollouts):,} responses", len(rollouts)) as advance:
             for chunk in _by_tokens(rollouts):
                 inputs = [self.pair.fingerprint("base", "rl"), _identity(chunk), top_k, top_p]
                 compute = partial(profile_with_progress, self.pair, chunk, top_k, top_p, advance)
-                yield self.cached("tokens", inputs, compute, if_stored=partial(advance, len(chunk)))
+                tokens = self.cached("tokens", inputs, compute, partial(advance, len(chunk)))
+                shard = shard_name("tokens", digest(inputs))
+                totals.append(totals_by_rollout(tokens).assign(shard=shard))
+                yield tokens
+        table = as_table("token_totals", pd.concat(totals))
+        self.cached("token_totals", table.shard.tolist(), lambda: table)
 
     def noise_floor(self, rollouts: pd.DataFrame) -> pd.DataFrame:
         some = rollouts.head(noise.ROLLOUTS)

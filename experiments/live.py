@@ -41,12 +41,11 @@ def at_token(
     return _request(run, profile, steps) | about
 
 
-def fix_of(run: Run, profile: str, problem_id: str) -> Request:
-    """The minimal fix of one of a profile's problems."""
+def fix_of(run: Run, profile: str, number: int) -> Request:
+    """The minimal fix of one of a profile's problems, counted from 0."""
     settings = _settings_of(run, profile)
     source = settings.get("problems") or run.record["config"]["problems"]
-    ids = run.table("problems", step=profile, columns=["problem_id"]).problem_id.tolist()
-    settings["problems"] = source | {"skip": source["skip"] + ids.index(problem_id), "limit": 1}
+    settings["problems"] = source | {"skip": source["skip"] + number, "limit": 1}
     return _request(run, profile, [{"minimal_fix": settings}]) | {"action": "fix"}
 
 

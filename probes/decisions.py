@@ -22,6 +22,17 @@ def top_decisions(rollouts: pd.DataFrame, tokens: pd.DataFrame, count: int = 8) 
     return rank_decisions(rollouts, tokens[tokens.token_base != tokens.token_rl], count)
 
 
+def totals_by_rollout(tokens: pd.DataFrame) -> pd.DataFrame:
+    """Each one's `length`, `decisions`, `mean_js` and `max_js`."""
+    marked = tokens.assign(differs=top_token(tokens, "base") != top_token(tokens, "rl"))
+    return marked.groupby("rollout_id", as_index=False, sort=False).agg(
+        length=("js", "size"),
+        decisions=("differs", "sum"),
+        mean_js=("js", "mean"),
+        max_js=("js", "max"),
+    )
+
+
 def rivals(row: pd.Series) -> tuple[int, int]:
     """The base's token and RL's at a row of `tokens`.
 

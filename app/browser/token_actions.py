@@ -62,7 +62,7 @@ def show_context(profile: Profiled, response: Response) -> None:
     """The other model's response to the same problem, and the problem's minimal fix."""
     run, problem_id = profile.run, response.rollout["problem_id"]
     other = NAMES[OTHER[response.rollout["policy"]]]
-    if counterpart := profile.counterpart(response.rollout):
+    if counterpart := profile.counterpart(response.rollout["rollout_id"]):
         st.markdown(f"**What {'the ' * (other == 'base')}{other} wrote, with the same draws**")
         st.html(switches.plain_column(counterpart))
     st.markdown(
@@ -72,7 +72,7 @@ def show_context(profile: Profiled, response: Response) -> None:
         if (own, question) == (problem_id, response.problem["question"]):
             st.html(switches.fix_markup(run, step_id, own))
             return
-    request = live.fix_of(run, profile.step_id, problem_id)
+    request = live.fix_of(run, profile.step_id, profile.problems.index.tolist().index(problem_id))
     if status_of(folder := live.folder_of(run, request)).state == "new":
         st.button(
             "Find it", key="fix", on_click=attempt(ask, run, request), icon=":material/build:"

@@ -18,19 +18,22 @@ def token_panel(view: str, about: str, length: int, default: int, param: str = "
     position = int(wanted) if is_valid else default
     address.fill(**{param: position})
 
-    # The data changes only when the app moves the selection, so that a click sends none back.
-    sent = st.session_state.setdefault(_SENT, {"move": 0})
+    # The selection goes to the browser only when the app moves it, so that no click is undone.
+    sent, content = st.session_state.setdefault(_SENT, {"move": 0}), f"{about}/{hash(view)}"
     is_mounted = _KEY in st.session_state
     if not is_mounted or (sent.get("about"), sent.get("position")) != (about, position):
-        sent |= {"about": about, "param": param, "position": position, "start": position}
-        sent["move"] += 1
+        sent |= {"about": about, "param": param, "position": position, "move": sent["move"] + 1}
+    # A long response is megabytes. Once the browser has answered from it, it is not sent again.
+    if not is_mounted or sent.get("held") != content:
+        sent["held"] = None
 
     component = st.components.v2.component(
         "token_view", html='<div class="host"></div>', css=asset("token_view.css"), js=_SCRIPT
     )
-    data = {"view": view, "content": f"{about}/{hash(view)}", "about": about}
-    data |= {name: sent[name] for name in ("start", "move")}
-    component(key=_KEY, data=data, on_choice_change=_hear)
+    data = {"content": content, "about": about, "start": position, "move": sent["move"]}
+    component(
+        key=_KEY, data=data | {"view": None if sent["held"] else view}, on_choice_change=_hear
+    )
     return position
 
 
@@ -43,5 +46,5 @@ def selected_now() -> int:
 def _hear() -> None:
     sent, choice = st.session_state[_SENT], st.session_state.get(_KEY, {}).get("choice")
     if choice and choice["about"] == sent["about"] and choice["at"] != sent.get("heard"):
-        sent |= {"heard": choice["at"], "position": choice["position"]}
+        sent |= {"heard": choice["at"], "position": choice["position"], "held": choice["content"]}
         address.go(**{sent["param"]: choice["position"]})

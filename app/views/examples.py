@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from ...workbench.charts import Bounds
 from ...workbench.gate import relative_surprisal
 from ..spelling import label, pieces
+from .catalog import whole
 from .profiled import Profiled
 
 _BEFORE, _AFTER = 24, 8
@@ -73,16 +74,14 @@ def _measure(profile: Profiled, batch: pa.RecordBatch, name: str) -> np.ndarray:
 def _in_context(profile: Profiled, places: set[tuple[str, int]]) -> pd.DataFrame:
     if not places:
         return pd.DataFrame()
-    run, step, (ids, positions) = profile.run, profile.step_id, map(set, zip(*places, strict=True))
-    columns = ["rollout_id", "position", "js", "top_ids_base", "top_ids_rl"]
-    where = {"rollout_id": ids}
-    tokens = run.table("tokens", step=step, columns=columns, where=where | {"position": positions})
-    texts = run.table("rollouts", step=step, columns=["rollout_id", "token_ids"], where=where)
-    written, rows = dict(zip(texts.rollout_id, texts.token_ids, strict=True)), []
-    for row in tokens.to_dict("records"):
+    ids = sorted({own for own, _ in places})
+    tokens = profile.tokens_of(ids, ["rollout_id", "position", "js", "top_ids_base", "top_ids_rl"])
+    tokens = tokens.filter(pc.is_in(tokens["position"], pa.array([at for _, at in places])))
+    texts, rows = whole(profile.run, profile.index.loc[ids]), []
+    for row in tokens.to_pylist():
         if (own := row["rollout_id"], at := row["position"]) in places:
             start = max(0, at - _BEFORE)
-            text = pieces(profile.spell(written[own][start : at + 1 + _AFTER]))
+            text = pieces(profile.spell(texts[own]["token_ids"][start : at + 1 + _AFTER]))
             base, rl = map(label, profile.spell([row["top_ids_base"][0], row["top_ids_rl"][0]]))
             before, after = "".join(text[: at - start]), "".join(text[at - start + 1 :])
             rows.append(

@@ -9,6 +9,7 @@ from ...experiments.stored import finished
 from ...probes.gain_origins import checked_ks, pass_at_k, pass_chart, right_counts
 from ...workbench.storage.run import Run
 from . import markup
+from .catalog import listed
 
 Entry = dict[str, Any]
 # These measure both models on the same problems, so their figures agree with each other.
@@ -83,9 +84,7 @@ def pass_at_k_chart(run: Run) -> dict[str, Any] | None:
     for entry in finished(run, "gain_sources"):
         return entry["charts"][0]
     for entry in finished(run, *_BOTH_MODELS):
-        rollouts = run.table(
-            "rollouts", step=entry["id"], columns=["problem_id", "policy", "correct"]
-        )
+        rollouts = listed(run, entry["id"])
         solved = right_counts(*(rollouts[rollouts.policy == role] for role in ("base", "rl")))
         if len(solved) and (samples := int(solved[["n_base", "n_rl"]].max().min())) > 1:
             return asdict(pass_chart(pass_at_k(solved, checked_ks(None, samples))))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...experiments.steps import Profile
 from ...experiments.stored import entry_of, options_of
 from ...workbench.errors import InputError, suggest
 from ...workbench.storage.run import Run
+from .catalog import listed, rows_in, whole
 
 NAMES = {"base": "base", "rl": "RL"}
 OTHER = {"base": "rl", "rl": "base"}
@@ -41,6 +41,7 @@ class Profiled:
         self.cutoff: float = options.get("cutoff", USUAL_CUTOFF)
         self.judged_by = "js_top_p" if options.get("truncated") else "js"
         self.response = lru_cache(maxsize=4)(self._response)
+        self.counterpart = lru_cache(maxsize=4)(self._counterpart)
 
     @cached_property
     def problems(self) -> pd.DataFrame:
@@ -48,66 +49,49 @@ class Profiled:
 
     @cached_property
     def index(self) -> pd.DataFrame:
-        """By response: its `length`, `decisions`, `mean_js`, `max_js` and both models' verdicts.
-
-        The other model's is on its response to the same problem with the same draws.
-        """
-        columns = ["rollout_id", "problem_id", "sample_index", "policy", "correct"]
-        own = self.run.table("rollouts", step=self.step_id, columns=columns)
-        own = own.join(self._totals(), on="rollout_id", how="inner")
-        verdicts = self.run.table("rollouts", columns=["rollout_id", "correct"])
-        by_id = verdicts.drop_duplicates("rollout_id").set_index("rollout_id").correct
+        """By response: its `length`, `decisions`, `mean_js`, `max_js` and both models' verdicts."""
+        totals = self.run.table("token_totals", step=self.step_id).set_index("rollout_id")
+        own = listed(self.run, self.step_id).join(totals, how="inner", rsuffix="_of_tokens")
+        verdicts, rows = listed(self.run).correct, own.to_dict("records")
         for role in NAMES:
-            ids = [written_by(role, row) for row in own[columns].to_dict("records")]
-            own[f"{role}_correct"] = by_id.reindex(ids).array
-        return own.set_index("rollout_id", drop=False)
+            own[f"{role}_correct"] = verdicts.reindex([written_by(role, row) for row in rows]).array
+        return own
 
-    def counterpart(self, rollout: dict[Any, Any]) -> dict[Any, Any] | None:
-        where = {"rollout_id": written_by(OTHER[rollout["policy"]], rollout)}
-        return next(iter(self.run.table("rollouts", where=where).to_dict("records")), None)
+    def tokens_of(self, ids: list[str], columns: list[str] | None = None) -> pa.Table:
+        return rows_in(self.run, "tokens", self.index.shard_of_tokens[ids], ids, columns)
+
+    def _counterpart(self, rollout_id: str) -> dict[Any, Any] | None:
+        """The other model's response to the same problem, with the same draws."""
+        rollout, every = self.index.loc[rollout_id].to_dict(), listed(self.run)
+        other = written_by(OTHER[rollout["policy"]], rollout)
+        return whole(self.run, every.loc[[other]])[other] if other in every.index else None
 
     def spell(self, ids: Iterable[int]) -> list[bytes]:
         return spell(self.run, self.step_id, ids)
 
     def _response(self, rollout_id: str) -> Response:
-        where = {"rollout_id": rollout_id}
-        if not (batches := list(self.run.scan("tokens", step=self.step_id, where=where))):
+        if rollout_id not in self.index.index:
             raise InputError(
                 f"The step '{self.step_id}' has no response '{rollout_id}'. Its ids run from "
                 f"{self.index.index[0]} to {self.index.index[-1]}."
             )
-        rollout = self.run.table("rollouts", step=self.step_id, where=where).to_dict("records")[0]
+        rollout = whole(self.run, self.index.loc[[rollout_id]])[rollout_id]
         problem = self.problems.loc[rollout["problem_id"]].to_dict()
-        return Response(rollout, problem, pa.Table.from_batches(batches).combine_chunks())
-
-    def _totals(self) -> pd.DataFrame:
-        columns, parts = ["rollout_id", "js", "rank_base_of_rl_top"], []
-        sums = [("js", "count"), ("js", "sum"), ("js", "max"), ("differs", "sum")]
-        for batch in self.run.scan("tokens", step=self.step_id, columns=columns):
-            table = pa.table(batch).append_column("differs", pc.greater(batch[2], 1))
-            parts.append(table.group_by("rollout_id", use_threads=False).aggregate(sums))
-        by_id = pa.concat_tables(parts).to_pandas().groupby("rollout_id")
-        totals = by_id.agg(
-            length=("js_count", "sum"),
-            decisions=("differs_sum", "sum"),
-            mean_js=("js_sum", "sum"),
-            max_js=("js_max", "max"),
-        ).astype({"decisions": int})
-        return totals.assign(mean_js=totals.mean_js / totals.length)
+        return Response(rollout, problem, self.tokens_of([rollout_id]))
 
 
 def profile_ids(run: Run) -> list[str]:
     """The steps that hold a profile. Where several share one, a `profile` step stands for them."""
     owners: dict[tuple[str, ...], str] = {}
     for entry in sorted(run.record["steps"], key=lambda entry: entry["name"] != "profile"):
-        if {"tokens", "rollouts"} <= entry["tables"].keys():
+        if {"token_totals", "rollouts"} <= entry["tables"].keys():
             owners.setdefault(tuple(entry["tables"]["tokens"]), entry["id"])
     return list(owners.values())
 
 
 @lru_cache(maxsize=8)
 def profiled(run: Run, step_id: str | None = None) -> Profiled:
-    having = [own["id"] for own in run.record["steps"] if "tokens" in own["tables"]]
+    having = [own["id"] for own in run.record["steps"] if "token_totals" in own["tables"]]
     if not profile_ids(run):
         raise InputError("This run has no token profile. Add `- profile` to its steps, and run it.")
     if step_id is not None and step_id not in having:

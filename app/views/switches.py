@@ -11,6 +11,7 @@ from ...workbench.errors import counted
 from ...workbench.storage.run import Run
 from ..spelling import pieces
 from . import markup
+from .catalog import listed, whole
 from .profiled import NAMES, OTHER, spell
 from .token_view import Spell
 
@@ -19,9 +20,9 @@ from .token_view import Spell
 def triples(run: Run, step_id: str, policy: str) -> pd.DataFrame:
     """By problem and sample, the `base`, `mixed` and `rl` verdicts. Turned ones come first."""
     names = {"base": "base", policy: "mixed", "rl": "rl"}
-    columns = ["problem_id", "sample_index", "policy", "correct"]
-    rows = run.table("rollouts", step=step_id, columns=columns, where={"policy": list(names)})
-    table = rows.pivot(index=columns[:2], columns="policy", values="correct").rename(columns=names)
+    rows = listed(run, step_id)
+    table = rows.pivot(index=["problem_id", "sample_index"], columns="policy", values="correct")
+    table = table[list(names)].rename(columns=names)
     primary = primary_of(policy)
     turned = (table.mixed != table[primary]) & (table.mixed == (primary == "base"))
     follows = table.mixed == table[OTHER[primary]]
@@ -33,10 +34,12 @@ def primary_of(policy: str) -> str:
     return policy.partition("+")[0]
 
 
+@lru_cache(maxsize=4)
 def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_index: int) -> str:
-    where = {"policy": ["base", policy, "rl"], "problem_id": problem_id}
-    rows = run.table("rollouts", step=step_id, where=where | {"sample_index": sample_index})
-    by_policy = {row["policy"]: row for row in rows.to_dict("records")}
+    rows = listed(run, step_id)
+    rows = rows[(rows.problem_id == problem_id) & (rows.sample_index == sample_index)]
+    found = whole(run, rows[rows.policy.isin(["base", policy, "rl"])]).values()
+    by_policy = {row["policy"]: row for row in found}
     base, rl = (plain_column(by_policy[role]) for role in NAMES)
     mixed, donor = by_policy[policy], OTHER[primary_of(policy)]
     is_random = "any_of_top" in policy
@@ -71,8 +74,9 @@ def fixed_problems(run: Run) -> list[tuple[str, str, str]]:
 def fix_markup(run: Run, step_id: str, problem_id: str, with_question: bool = False) -> str:
     where = {"problem_id": problem_id}
     fix = run.table("minimal_fixes", step=step_id, where=where).to_dict("records")[0]
-    failed = run.table("rollouts", step=step_id, where=where | {"policy": "base"})
-    shown = markup.minimal_fix(fix, failed.to_dict("records")[0], partial(spell, run, step_id))
+    rows = listed(run, step_id)
+    [failed] = whole(run, rows[(rows.problem_id == problem_id) & (rows.policy == "base")]).values()
+    shown = markup.minimal_fix(fix, failed, partial(spell, run, step_id))
     return markup.question(_problem(run, step_id, problem_id)) + shown if with_question else shown
 
 

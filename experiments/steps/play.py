@@ -35,7 +35,6 @@ class Play(Step):
         context.pair.require("rl")
 
     def run(self, context: "Context") -> Outcome:
-        from ...probes.token_profile import profile
         from ...workbench import progress
         from ...workbench.models.vocabulary import token_bytes
         from ...workbench.rollouts import sample
@@ -45,8 +44,7 @@ class Play(Step):
         prefix = [*self.prefix, *encode_on(pair.tokenizer, self.typed)]
         with progress.task("Writing a response"):
             rollouts = sample(pair, task, self.policy, prefix=prefix)
-        with progress.task("Profiling it"):
-            tokens = profile(pair, rollouts)
+        [tokens] = context.tokens(rollouts)
         used = np.unique(
             np.concatenate([tokens.token_id, *tokens.top_ids_base, *tokens.top_ids_rl])
         )
@@ -54,7 +52,6 @@ class Play(Step):
         asked = {"problem_id": problem.id, "question": problem.question}
         context.save("problems", make_table("problems", [asked]))
         context.save("rollouts", rollouts)
-        context.cached("tokens", self, lambda: tokens)
         vocabulary = {"token_id": used, "bytes": [spelt[own] for own in used]}
         context.cached("vocabulary", self, lambda: make_table("vocabulary", vocabulary))
         return Outcome({"prefix": prefix}, [])

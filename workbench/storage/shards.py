@@ -1,6 +1,6 @@
 """Parquet shards, each named by the hash of what went into it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import reduce
 from operator import and_
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
@@ -86,7 +87,29 @@ def scan_shards(
         yield pa.RecordBatch.from_pylist([], scanner.projected_schema)
         yield from (batch for batch in scanner.to_batches() if len(batch))
     except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(
-            f"A shard of '{table}' is missing or damaged ({first_line(error)}). Run the config "
-            "into this folder again: only that shard is recomputed."
-        ) from error
+        raise _damaged(table, error) from error
+
+
+def read_shard(
+    table: str, path: Path, columns: list[str] | None, rollout_ids: Collection[str] | None = None
+) -> pa.Table:
+    """Some columns of one shard, for some rollouts. For so little, a scan's set-up is the cost."""
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            if rollout_ids is None:
+                return file.read(columns, use_threads=False)
+            wanted, parts = pa.array(list(rollout_ids), pa.string()), []
+            for group in range(file.num_row_groups):
+                kept = pc.is_in(file.read_row_group(group, ["rollout_id"])[0], wanted)
+                if pc.any(kept).as_py():
+                    parts.append(file.read_row_group(group, columns).filter(kept))
+            return pa.concat_tables(parts or [file.read_row_groups([], columns)])
+    except (OSError, pa.ArrowInvalid) as error:
+        raise _damaged(table, error) from error
+
+
+def _damaged(table: str, error: Exception) -> InputError:
+    return InputError(
+        f"A shard of '{table}' is missing or damaged ({first_line(error)}). Run the config "
+        "into this folder again: only that shard is recomputed."
+    )

@@ -90,6 +90,11 @@ _FIELDS = {
         *_columns(_NATS, "padded_mass js_top_p logp_base_of_rl_top"),
         *_columns(_COUNT, "rank_base_of_rl_top"),
     ],
+    "token_totals": [
+        *_columns(_TEXT, "rollout_id shard"),
+        *_columns(_COUNT, "length decisions"),
+        *_columns(_NATS, "mean_js max_js"),
+    ],
     "noise_floor": [*_columns(_COUNT, "positions"), *_columns(_FIGURE, "js_p99 flip_share")],
     "cross_sampling": [
         *_columns(_TEXT, "direction gate"),
