@@ -91,7 +91,7 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
     if not xs:
         figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
     if chart.get("log_y"):
-        figure.update_yaxes(type="log")
+        figure.update_yaxes(type="log", minorloglabels="complete")
     return figure.update_layout(
         height=400,
         showlegend=len(chart["series"]) > 1,

@@ -22,4 +22,4 @@ def label(token: bytes) -> str:
 
 def visible(text: str) -> str:
     """Text with a picture for each control character, which a browser would hide or obey."""
-    return text.translate(_PICTURES)
+    return text if text.isprintable() else text.translate(_PICTURES)

@@ -41,19 +41,18 @@ _CLICKS = 5
 
 
 def report(rounds: int, folder: Path | None = None) -> None:
-    with tempfile.TemporaryDirectory() as temporary, chromium() as browser:
+    with tempfile.TemporaryDirectory() as temporary, chromium() as context:
         run = large_run((folder or Path(temporary)) / "large")
-        context, port = browser.new_context(viewport={"width": 1440, "height": 900}), free_port()
+        port = free_port()
         context.add_init_script(_FIND_VIEW)
-        seconds, peaks, whole = defaultdict[str, list[float]](list), [], []
+        seconds, peaks = defaultdict[str, list[float]](list), []
         for round_number in range(1 + rounds):
             # A new server has read nothing of the run. The first round fills the browser's cache.
             with served(run.folder, port) as app, context.new_page() as page:
                 for name, taken in _one_round(page, app.address):
                     seconds[name] += [taken] if round_number else []
                 peaks.append(app.process.memory_info().rss)
-            whole.append(timed(_load_whole, run)[1])
-    peer = median(whole)
+        peer = timed(_load_whole, run)[1]
     print(f"\nThe peer, loading `tokens` whole with pandas for one response: {peer:.1f} s\n")
     print("| in the app | seconds | target | ratio to the peer |\n| --- | --- | --- | --- |")
     for name, own in seconds.items():
@@ -65,7 +64,8 @@ def report(rounds: int, folder: Path | None = None) -> None:
 
 def _one_round(page: Page, address: str) -> list[tuple[str, float]]:
     def click(target: str, condition: str) -> float:
-        taken = page.evaluate(_TIME_A_CLICK, [target, f"{condition}"])
+        page.wait_for_function(target)
+        taken = page.evaluate(_TIME_A_CLICK, [target, condition])
         page.wait_for_function(_IDLE)
         page.wait_for_timeout(500)
         return taken

@@ -39,10 +39,11 @@ def show_circuit_step(run: Run, entry: dict[str, Any]) -> None:
                 st.html(markup.table(effects))
             parts.show_charts(sites.head_charts(run, entry["id"], layer, head), key)
 
-    if not parts.show_findings(entry):
-        return
     if "memory_evidence" in entry["tables"]:
+        parts.show_findings(entry, at_once=[0])
         st.html(markup.table(_evidence(run.table("memory_evidence", step=entry["id"]))))
+    elif not parts.show_findings(entry, at_once=range(4 if entry["name"] != "circuit" else 2)):
+        return
     if any(map(sites.is_head_map, entry["charts"])):
         st.caption("Click a head in a map to see all that is known of it.")
     parts.show_charts(entry["charts"], f"{run.folder}/{entry['id']}", sites.is_head_map, on_click)

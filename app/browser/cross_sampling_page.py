@@ -23,7 +23,7 @@ def show_cross_sampling(run: Run) -> None:
         if entry["name"] == "cross_sample" and entry["state"] == "done":
             chart, findings = st.columns(2)
             with chart:
-                parts.show_charts(entry["charts"], entry["id"])
+                parts.show_chart(entry["charts"][0], entry["id"])
             with findings, st.container(height=400, border=False):
                 parts.show_findings(entry)
             _show_responses(run, entry)

@@ -34,11 +34,8 @@ def _show_profile(profile: Profiled, entry: dict[str, Any]) -> None:
         about = f"{chart['x_title']}: {series['x'][at]}{named}"
         _show_examples(profile, series["examples"][at], about, key)
 
-    first, *others = entry["findings"][1:]
-    *others, noise = others
-    st.html(markup.sentences([first, noise]))
-    with st.expander(f"{counted(len(others), 'more finding')}"):
-        st.html(markup.sentences(others))
+    share_changed, noise_floor = 1, len(entry["findings"]) - 1
+    parts.show_findings(entry, at_once=[share_changed, noise_floor])
     groups = list(dict.fromkeys(chart.get("group") or "Charts" for chart in entry["charts"]))
     with st.container(horizontal=True, vertical_alignment="center"):
         group = st.segmented_control(

@@ -88,9 +88,11 @@ def _offer_rl_gates(run: Run, own: Export) -> None:
     options = own.model_dump(mode="json", exclude_defaults=True)
     options |= {"id": f"{own.id}_with_rl", "gate": {"js": "p70"}}
     if options["id"] not in (entry["id"] for entry in run.steps):
-        with st.expander("Not in this dataset: gates on JS, KL, log-ratio and disagreement"):
-            step = reproduction.step_text({"export": options})
-            parts.show_missing(run, "scores of these rollouts by RL", step)
+        step = reproduction.step_text({"export": options})
+        title = "Not in this dataset: gates on JS, KL, log-ratio and disagreement"
+        with st.expander(title, on_change="rerun") as part:
+            if part.open:
+                parts.show_missing(run, "scores of these rollouts by RL", step)
 
 
 def _show_counts(preview: dataset.Preview) -> None:

@@ -10,6 +10,7 @@ import streamlit as st
 import yaml
 
 from ...experiments.config import parse_experiment
+from ...workbench.errors import counted
 from ...workbench.storage.run import Run
 from ..jobs import launcher
 from ..jobs.job import Job
@@ -55,8 +56,7 @@ def show_charts(
         else:
             rows.append([chart])
     for row in rows:
-        is_narrow = len(row) == 2 or (len(rows) > 1 and row[0]["kind"] != "graph")
-        clicked = []
+        clicked, is_narrow = [], row[0]["kind"] != "graph"
         for column, chart in zip(st.columns(1 + is_narrow), row, strict=False):
             with column:
                 own = f"{key}/{chart['title']}"
@@ -66,13 +66,18 @@ def show_charts(
                 on_click(chart, point, own)
 
 
-def show_findings(entry: dict[str, Any]) -> bool:
-    """Whether the step is done."""
-    if entry["state"] == "done":
-        st.html(markup.sentences(entry["findings"]))
-    else:
+def show_findings(entry: dict[str, Any], at_once: Collection[int] | None = None) -> bool:
+    """All, or those numbered in `at_once` with the rest folded. Returns whether it is done."""
+    if entry["state"] != "done":
         st.info(plain(f"The step '{entry['id']}' is {entry['state']}, so it has no results yet."))
-    return entry["state"] == "done"
+        return False
+    lines = dict(enumerate(entry["findings"]))
+    folded = [lines.pop(n) for n in list(lines) if at_once is not None and n not in at_once]
+    st.html(markup.sentences(lines.values()))
+    if folded:
+        with st.expander(counted(len(folded), "more finding"), type="compact"):
+            st.html(markup.sentences(folded))
+    return True
 
 
 def show_step(run: Run, entry: dict[str, Any]) -> None:
@@ -127,8 +132,9 @@ def offer_more(run: Run, steps: dict[str, str]) -> None:
     names = {entry["name"] for entry in run.record["steps"]}
     lacking = {what: step for what, step in steps.items() if step.partition(":")[0] not in names}
     if lacking:
-        with st.expander(f"Not in this run: {', '.join(lacking)}", len(lacking) == len(steps)):
-            for what, step in lacking.items():
+        title = f"Not in this run: {', '.join(lacking)}"
+        with st.expander(title, len(lacking) == len(steps), on_change="rerun") as part:
+            for what, step in lacking.items() if part.open else ():
                 show_missing(run, what, step)
 
 

@@ -24,6 +24,7 @@ _ACTIONS = {
     "lens": ("Lens", "search", "Read both models' choice off each layer."),
 }
 _CONTINUATIONS_SHOWN = 3
+_CHARACTERS_SHOWN_AT_ONCE = 3000
 
 
 def show_actions(profile: Profiled, response: Response, position: int) -> None:
@@ -63,8 +64,11 @@ def show_context(profile: Profiled, response: Response) -> None:
     run, problem_id = profile.run, response.rollout["problem_id"]
     other = NAMES[OTHER[response.rollout["policy"]]]
     if counterpart := profile.counterpart(response.rollout["rollout_id"]):
-        st.markdown(f"**What {'the ' * (other == 'base')}{other} wrote, with the same draws**")
-        st.html(switches.plain_column(counterpart))
+        title = f"What {'the ' * (other == 'base')}{other} wrote, with the same draws"
+        is_short = len(counterpart["text"]) < _CHARACTERS_SHOWN_AT_ONCE
+        with st.expander(title, is_short, on_change="rerun") as part:
+            if part.open:
+                st.html(switches.plain_column(counterpart))
     st.markdown(
         "**Minimal fix:** the fewest tokens of RL's that make the base's greedy answer right"
     )

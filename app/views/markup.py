@@ -39,7 +39,9 @@ def table(rows: pd.DataFrame) -> str:
 
 def card(name: str, figure: str, notes: Iterable[str], colour: str | None = None) -> str:
     style = f"fp-card fp-{colour}" if colour in ("base", "rl") else "fp-card"
-    parts = tag("span", "", escaped(name)), tag("b", "", escaped(figure))
+    number, has_unit, _ = figure.partition(" points")
+    unit = tag("span", "", has_unit) if has_unit else ""
+    parts = tag("span", "", escaped(name)), tag("b", "", escaped(number), unit)
     return tag("div", style, *parts, *(tag("small", "", escaped(own)) for own in notes if own))
 
 

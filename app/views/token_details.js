@@ -9,8 +9,9 @@ function percent(share) {
 
 class TokenDetails {
   constructor(details, arrays) {
-    Object.assign(this, details, { arrays, written: unpack(details.written, Uint32Array) });
-    this.ids = mapValues(details.ids, (own) => unpack(own, Uint32Array));
+    const Places = details.labels.length <= 1 << 16 ? Uint16Array : Uint32Array;
+    Object.assign(this, details, { arrays, written: unpack(details.written, Places) });
+    this.ids = mapValues(details.ids, (own) => unpack(own, Places));
     this.shares = mapValues(details.shares, (own) => unpack(own, Uint16Array));
     this.depth = this.ids.base.length / this.written.length;
     this.root = element("div", "details");
@@ -40,7 +41,7 @@ class TokenDetails {
     const [kind, colour, meaning] = this.classes[at("kind")];
     const badge = Object.assign(element("span", "kind", kind), { title: meaning });
     badge.style.background = faded(colour ?? "#858585", 0.3);
-    const heading = element("div", "heading", `Position ${position}`, element("code", "", this.labels[written]), badge);
+    const heading = element("div", "heading", `Position ${position.toLocaleString("en")}:`, element("code", "", this.labels[written]), badge);
     const measures = `JS ${at("js").toFixed(3)} · KL(RL ‖ base) ${at("kl_rl_base").toFixed(2)} · log-ratio ${at("log_ratio").toFixed(2)} nats`;
     const facing = (className, middle, side) => element("div", className, side("base"), middle, side("rl"));
     const names = facing("row names", element("span"), (role) => {

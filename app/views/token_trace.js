@@ -34,7 +34,7 @@ class TokenTrace {
   draw() {
     const { values, colouring } = this.view;
     const [width, height] = [this.canvas.clientWidth, this.canvas.clientHeight];
-    let [least, most] = [colouring.negative ? -colouring.ceiling : 0, colouring.ceiling];
+    let [least, most] = [0, Math.max(colouring.ceiling / 4, colouring.level ?? 0)];
     for (const value of values.filter(Number.isFinite)) [least, most] = [Math.min(least, value), Math.max(most, value)];
     [this.top.textContent, this.bottom.textContent] = [most, least].map((end) => +end.toPrecision(2));
     this.describe();

@@ -13,6 +13,7 @@ function element(tag, className, ...children) {
 }
 
 function unpack(text, Type) {
+  if (Uint8Array.fromBase64) return new Type(Uint8Array.fromBase64(text).buffer);
   const raw = atob(text);
   const bytes = new Uint8Array(raw.length);
   for (let i = 0; i < raw.length; i++) bytes[i] = raw.charCodeAt(i);
@@ -64,14 +65,15 @@ class TokenView {
     return element("div", "bar", ...choices, element("div", "steps", this.counter, element("div", "choices", ...steps)));
   }
 
-  // Blocks end at line ends, and the browser lays out only those in sight.
+  // Blocks end at line ends, and only those near the part in sight are laid out and coloured.
   makeText() {
     const text = element("div", "text");
     let block = text.appendChild(element("div"));
     let held = 0;
     this.spans = this.pieces.map((piece, position) => {
-      const span = block.appendChild(element("span", "", piece));
-      span.dataset.position = position;
+      const span = block.appendChild(document.createElement("span"));
+      span.textContent = piece;
+      span.setAttribute("data-position", position);
       if (!piece) span.className = "part";
       else if (piece.includes("\n") && !piece.trim()) span.className = "break";
       if (++held >= TOKENS_PER_BLOCK && piece.endsWith("\n")) {
@@ -80,6 +82,15 @@ class TokenView {
       }
       return span;
     });
+    this.inSight = new Set([text.firstChild]);
+    const watcher = new IntersectionObserver(
+      (entries) => {
+        for (const { target, isIntersecting } of entries) this.inSight[isIntersecting ? "add" : "delete"](target);
+        this.paint(this.inSight);
+      },
+      { root: text, rootMargin: "600px" },
+    );
+    for (const own of text.children) watcher.observe(own);
     text.tabIndex = 0;
     text.ariaLabel = "The response. Arrow keys move by a token, and n and p by a decision.";
     text.onclick = ({ target }) => target.dataset.position && this.select(Number(target.dataset.position));
@@ -94,13 +105,22 @@ class TokenView {
     this.colouring = colouring;
     this.values = this.arrays[colouring.values];
     this.buttons.forEach((button, n) => (button.ariaPressed = String(this.colourings[n] === colouring)));
-    this.spans.forEach((span, position) => {
-      const strength = colouring.classes ? 0.7 : Math.min(1, Math.abs(this.values[position]) / colouring.ceiling);
-      const colour = strength > 0.01 && this.colourAt(position);
-      const shade = colour ? faded(colour, 0.8 * strength ** 0.75) : "";
-      if (shade !== (span.shade ?? "")) span.style.backgroundColor = span.shade = shade;
-    });
+    this.paint(this.inSight);
     this.trace.draw();
+  }
+
+  paint(blocks) {
+    const { classes, ceiling } = this.colouring;
+    for (const block of blocks) {
+      if (block.painted === this.colouring) continue;
+      block.painted = this.colouring;
+      for (const span of block.children) {
+        const position = Number(span.dataset.position);
+        const strength = classes ? 0.7 : Math.min(1, Math.abs(this.values[position]) / ceiling);
+        const colour = strength > 0.01 && this.colourAt(position);
+        span.style.backgroundColor = colour ? faded(colour, 0.8 * strength ** 0.75) : "";
+      }
+    }
   }
 
   colourAt(position) {
@@ -122,6 +142,7 @@ class TokenView {
     const [count, nth] = [this.stops.length, this.stops.indexOf(position) + 1];
     const all = count.toLocaleString("en");
     this.counter.textContent = nth ? `decision ${nth} of ${all}` : `${all} decision${count === 1 ? "" : "s"}`;
+    this.paint([this.spans[position].parentNode]);
     this.panel?.show(position);
     this.trace.mark();
     // Blocks take their true height as they come into sight, which moves the token again.

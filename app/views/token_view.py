@@ -41,7 +41,8 @@ def profile_view(tokens: pa.Table, spell: Spell, cutoff: float, judged_by: str =
     arrays["log_ratio"] = arrays["logp_rl"] - arrays["logp_base"]
     arrays["kind"] = np.select([rank > _LAST_RERANKED, rank > 1, changed], [3, 2, 1])
     tops = {role: _top(tokens, f"top_ids_{role}") for role in MODEL_COLOURS}
-    used = np.unique(np.concatenate([written, *(own.ravel() for own in tops.values())]))
+    is_used = np.bincount(np.concatenate([written, *(own.ravel() for own in tops.values())])) > 0
+    used, place_of = np.flatnonzero(is_used), np.cumsum(is_used) - 1
     js = {"values": "js", "axis": "JS (nats)", "ceiling": math.log(2), "colour": PURPLE}
     js["level"] = cutoff if judged_by == "js" else None
     entropy = {"axis": "entropy (nats)", "ceiling": 4}
@@ -60,10 +61,11 @@ def profile_view(tokens: pa.Table, spell: Spell, cutoff: float, judged_by: str =
         | {"colour": MODEL_COLOURS["rl"], "negative": MODEL_COLOURS["base"]},
         js | {"name": "Class", "classes": classes},
     ]
+    width = "<u2" if len(used) <= 1 << 16 else "<u4"
     details = {
         "labels": [label(token) for token in spell(used.tolist())],
-        "written": _packed(np.searchsorted(used, written), "<u4"),
-        "ids": {role: _packed(np.searchsorted(used, own), "<u4") for role, own in tops.items()},
+        "written": _packed(place_of[written], width),
+        "ids": {role: _packed(place_of[own], width) for role, own in tops.items()},
         "shares": {
             role: _packed(np.rint(65535 * np.exp(_top(tokens, f"top_logp_{role}"))), "<u2")
             for role in tops

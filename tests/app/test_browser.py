@@ -24,7 +24,7 @@ expect.set_options(timeout=_PATIENCE)
 @pytest.fixture(scope="module")
 def browser():
     with serving.chromium() as own:
-        yield own.new_context(viewport={"width": 1440, "height": 1100})
+        yield own
 
 
 @pytest.fixture(scope="module")
