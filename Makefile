@@ -21,7 +21,7 @@ lint: $(READY)
 	MYPYPATH=.venv/typing $(BIN)/mypy -m forkpoint $(ROOMS:%=-p forkpoint.%)
 	$(BIN)/lint-imports
 
-# The click test drives Chromium. Without one it skips and says so, except in CI.
+# The browser tests drive Chromium. Without one they skip and say so, except in CI.
 browser:
 	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
