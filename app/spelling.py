@@ -1,7 +1,7 @@
 """Tokens as text that a person can read."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 _PICTURES = {code: chr(0x2400 + code) for code in range(32) if chr(code) not in "\n\t"} | {
     code: f"<U+{code:X}>" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))
@@ -12,6 +12,19 @@ def pieces(tokens: Sequence[bytes]) -> list[str]:
     """Each token's share of the text. A character split over tokens goes to the last of them."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     return [decoder.decode(token, final=n == len(tokens)) for n, token in enumerate(tokens, 1)]
+
+
+def marked_pieces(tokens: Sequence[bytes], marked: Collection[int]) -> list[tuple[str, bool]]:
+    """`pieces`, where a marked token that ends inside a character takes that character too."""
+    decoder, found, is_owed = codecs.getincrementaldecoder("utf-8")("replace"), [], False
+    for position, token in enumerate(tokens):
+        piece, is_marked = decoder.decode(token, position + 1 == len(tokens)), position in marked
+        if is_owed and piece and not is_marked:
+            found += [(piece[0], True), (piece[1:], False)]
+        elif piece:
+            found.append((piece, is_marked))
+        is_owed = bool(decoder.getstate()[0]) and (is_marked or (is_owed and not piece))
+    return found
 
 
 def label(token: bytes) -> str:

@@ -66,20 +66,18 @@ def choose(run: Run, step_id: str, **settings: Any) -> None:
 
 
 def keep_rollout(run: Run, rollout: Row, kept: bool, profile: str | None = None) -> None:
-    """Drop a rollout, or keep it with all that the gate picks. `profile` brings it in."""
-
-    def change(edit: Edit) -> dict[str, Any] | None:
-        if not kept and edit.profile:
-            return None
-        return {"dropped": not kept, "gated": True, "profile": profile or edit.profile}
-
-    _edit(run, rollout, change)
+    """Drop a rollout or keep it again. `profile` brings it in, with all that the gate picks."""
+    brought_in = {"profile": profile, "gated": True} if profile else {}
+    _edit(run, rollout, lambda edit: {"dropped": not kept, **brought_in})
 
 
 def keep_token(
     run: Run, rollout: Row, position: int, kept: bool | None, profile: str | None = None
 ) -> None:
-    """Make one token a decision or no decision, or with None leave it to the gate."""
+    """Make one token a decision or no decision, or with None leave it to the gate.
+
+    With `profile`, its rollout comes in with its first such token, and leaves with its last.
+    """
 
     def change(edit: Edit) -> dict[str, Any]:
         changes: dict[str, Any] = {
@@ -88,7 +86,7 @@ def keep_token(
         }
         if kept and profile and not edit.profile:
             changes |= {"profile": profile, "gated": False}
-        if not changes["added"] and not changes.get("gated", edit.gated):
+        if profile and not changes["added"] and not changes.get("gated", edit.gated):
             changes |= {"profile": None, "gated": True}
         return changes | ({"dropped": False} if kept else {})
 
@@ -99,12 +97,11 @@ def forget_edits(run: Run) -> None:
     _update(run, lambda choices: Choices(settings=choices.settings))
 
 
-def _edit(run: Run, rollout: Row, change: Callable[[Edit], dict[str, Any] | None]) -> None:
+def _edit(run: Run, rollout: Row, change: Callable[[Edit], dict[str, Any]]) -> None:
     def apply(choices: Choices) -> Choices:
         before, edits = choices.edit_of(rollout), dict(choices.edits)
-        changes = change(before)
-        edits[rollout["rollout_id"]] = after = before.model_copy(update=changes)
-        if changes is None or after == Edit(text=before.text):
+        edits[rollout["rollout_id"]] = after = before.model_copy(update=change(before))
+        if after == Edit(text=before.text):
             del edits[rollout["rollout_id"]]
         return choices.model_copy(update={"edits": edits})
 

@@ -1,6 +1,7 @@
 """The URL, which holds what is on the screen. It says what to show, and never starts work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import streamlit as st
@@ -15,26 +16,41 @@ _BENEATH = {
     "step": ("row",),
     "row": ("at",),
 }
+_SHOWN, _MOVED = "address", "address/moved"
+
+
+@contextmanager
+def kept() -> Iterator[None]:
+    """Around a page. Each write is an entry in the browser's history, so there is one for a move.
+
+    A page that was only opened writes none, or Back would land on it and be sent forward again.
+    """
+    if not st.session_state.get(_MOVED):
+        st.session_state[_SHOWN] = st.query_params.to_dict()
+    yield
+    if (
+        st.session_state.pop(_MOVED, False)
+        and st.session_state[_SHOWN] != st.query_params.to_dict()
+    ):
+        st.query_params.from_dict(st.session_state[_SHOWN])
 
 
 def get(key: str) -> str | None:
-    return st.query_params.get(key)
+    return st.session_state[_SHOWN].get(key)
 
 
 def go(**changes: object) -> None:
-    """None removes a key."""
-    before = st.query_params.to_dict()
-    given = {key: None if value is None else str(value) for key, value in changes.items()}
-    stale = [key for key, value in given.items() if value != before.get(key)]
-    for key in stale:
-        stale += _BENEATH.get(key, ())
-    after = {key: value for key, value in before.items() if key not in stale} | given
-    _replace({key: value for key, value in after.items() if value is not None})
+    """For a callback. None removes a key."""
+    _change(changes)
+    st.session_state[_MOVED] = True
 
 
-def fill(**shown: object) -> None:
-    """Write in what was chosen by default, so that a link opens the same view later."""
-    _replace(st.query_params.to_dict() | {key: str(value) for key, value in shown.items()})
+def fill(key: str, shown: object) -> None:
+    """Note what is shown, which may be a default or stand in for what a link named."""
+    if get(key) is None:
+        st.session_state[_SHOWN][key] = str(shown)
+    else:
+        _change({key: shown})
 
 
 def pick(
@@ -65,10 +81,15 @@ def step_through(label: str, names: dict[str, str], key: str) -> str:
             kwargs={key: options[(options.index(chosen) + way) % len(options)]},
             disabled=len(options) == 1,
         )
-    fill(**{key: chosen})
+    fill(key, chosen)
     return chosen
 
 
-def _replace(params: dict[str, str]) -> None:
-    if params != st.query_params.to_dict():
-        st.query_params.from_dict(params)
+def _change(changes: dict[str, object]) -> None:
+    before = st.session_state[_SHOWN]
+    given = {key: None if value is None else str(value) for key, value in changes.items()}
+    stale = [key for key, value in given.items() if value != before.get(key)]
+    for key in stale:
+        stale += _BENEATH.get(key, ())
+    after = {key: value for key, value in before.items() if key not in stale} | given
+    st.session_state[_SHOWN] = {key: value for key, value in after.items() if value is not None}

@@ -2,7 +2,7 @@
 
 import shlex
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import streamlit as st
 
@@ -57,25 +57,41 @@ def _show_dataset(run: Run, step_id: str | None) -> None:
         return
     own = Export.model_validate(options_of(run, step_id) if step_id else {"id": "export"})
     key, chosen = f"{run.folder}/{step_id}", stored.settings.get(step_id or "", choices.Settings())
+    stored_now = {"gate": chosen.gate or own.gate, "format": chosen.format or own.format}
     # A tab keeps its own gate and format, so that it downloads what it shows.
-    start = st.session_state.setdefault(
-        f"{key}/start", {"gate": chosen.gate or own.gate, "format": chosen.format or own.format}
+    tab = st.session_state.setdefault(f"{key}/tab", stored_now | {"levels": {}, "resets": 0})
+    controls, widgets = (
+        st.columns([2, 2, 6, 2], vertical_alignment="bottom"),
+        f"{key}/{tab['resets']}",
     )
-    controls = st.columns([2, 2, 6, 2], vertical_alignment="bottom")
-    gate = pick_gate(draft, start["gate"], key, controls)
+    tab["levels"] = {own.gate.kind: own.gate} | tab["levels"] | {tab["gate"].kind: tab["gate"]}
+    gate = pick_gate(draft, tab["gate"].kind, tab["levels"], widgets, controls)
     formats = get_args(Format)
     format = controls[3].selectbox(
-        "Format",
-        formats,
-        formats.index(start["format"]),
-        key=f"{key}/format",
+        "Format", formats, formats.index(tab["format"]), key=f"{widgets}/format"
     )
-    if changed := {n: now for n, now in (("gate", gate), ("format", format)) if now != start[n]}:
-        start |= changed
-        attempt(choices.choose, run, step_id or "", gate=gate, format=format)()
+    if changed := {n: now for n, now in (("gate", gate), ("format", format)) if now != tab[n]}:
+        tab |= changed
+        with explained():
+            choices.choose(run, step_id or "", **changed)
+            stored_now |= changed
+
+    def reset() -> None:
+        tab.update(gate=own.gate, format=own.format, levels={}, resets=tab["resets"] + 1)
+        choices.choose(run, step_id or "", gate=None, format=None)
+
     preview = dataset.preview_of(draft, gate, format)
     _show_counts(preview)
-    _offer_download(preview)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        _offer_download(preview)
+        if (gate, format) != (own.gate, own.format):
+            st.button(
+                "Back to the step's gate and format",
+                key="reset",
+                on_click=attempt(reset),
+                type="tertiary",
+            )
+    st.caption(_storage_note(run, step_id, stored_now, gate, format))
     with explained():
         show_review(preview)
     offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
@@ -114,42 +130,51 @@ def _show_counts(preview: dataset.Preview) -> None:
     )
     st.html(markup.cards(cards))
     st.html(markup.tag("div", "fp-note", f"Kept most often: {kept or 'none'}"))
-    if leaked := dataset.evaluated_problems(preview.draft):
-        st.warning(
-            f"You added responses to {counted(leaked, 'problem')} that this run evaluates on. "
-            "Do not score a model on those after training it on this dataset."
+    if scored := dataset.evaluated_problems(preview):
+        st.caption(
+            f":material/warning: Other steps of this run also measure on {scored:,} of these "
+            "problems. Score a model that is trained on this dataset on other ones."
         )
 
 
 def _offer_download(preview: dataset.Preview) -> None:
     run = preview.draft.run
-    with st.container(horizontal=True, vertical_alignment="center"):
-        usual = {"reasonmaxxer": "json", "verl": "parquet"}.get(preview.format, "jsonl")
-        container = st.segmented_control(
-            "File type",
-            _CONTAINERS,
-            default=usual,
-            required=True,
-            key=f"container/{preview.format}",
-            label_visibility="collapsed",
+    usual = {"reasonmaxxer": "json", "verl": "parquet"}.get(preview.format, "jsonl")
+    container = st.segmented_control(
+        "File type",
+        _CONTAINERS,
+        default=usual,
+        required=True,
+        key=f"container/{preview.format}",
+        label_visibility="collapsed",
+    )
+    name = f"{run.folder.name}.{preview.format}.{container}"
+    for text, is_card in (("Download dataset", False), ("Its card", True)):
+        st.download_button(
+            text,
+            partial(preview.file, name, is_card),
+            f"{name}.md" if is_card else name,
+            key=text,
+            on_click="ignore",
+            type="secondary" if is_card else "primary",
+            icon=":material/download:",
+            disabled=not preview.rows,
         )
-        name = f"{run.folder.name}.{preview.format}.{container}"
-        for text, is_card in (("Download dataset", False), ("Its card", True)):
-            st.download_button(
-                text,
-                partial(preview.file, name, is_card),
-                f"{name}.md" if is_card else name,
-                key=text,
-                on_click="ignore",
-                type="secondary" if is_card else "primary",
-                icon=":material/download:",
-                disabled=not preview.rows,
-            )
-        st.caption(
-            "Your choices are stored with the run, and `forkpoint export` uses them."
-            if preview.rows
-            else "Nothing is left to train on. Widen the gate, or choose another format."
+    if not preview.rows:
+        st.caption("Nothing is left to train on. Widen the gate, or choose another format.")
+
+
+def _storage_note(
+    run: Run, step_id: str | None, stored: dict[str, Any], gate: Gate, format: str
+) -> str:
+    is_first = step_id in (None, *(own["id"] for own in finished(run, "export")[:1]))
+    command = "`forkpoint export`" if is_first else f"`forkpoint export --step {step_id}`"
+    if stored == {"gate": gate, "format": format}:
+        return (
+            f"The gate, the format and your edits are stored with the run, and {command} uses them."
         )
+    theirs = f"`{stored['gate']}` and `{stored['format']}`"
+    return f"Another tab has since stored {theirs}, which {command} uses."
 
 
 def _show_command(run: Run, step_id: str | None, gate: Gate, format: str) -> None:
@@ -160,11 +185,14 @@ def _show_command(run: Run, step_id: str | None, gate: Gate, format: str) -> Non
     python = [
         f"# With the rows and tokens chosen here:\n#   {shlex.join([*command, '--format', format])}"
     ]
-    if step_id:
+    if step_id and format != "verl":  # That one needs the task.
         given = ", ".join(f"{n}={v!r}" for n, v in gate.model_dump(exclude_none=True).items())
-        python += [
-            "# From the gate alone:",
-            f'data = run.table("corrections", step={step_id!r})',
-            f'fp.export(data, "corrections.json", fp.Gate({given}))',
-        ]
+        more = f", format={format!r}"
+        python += ["# From the gate alone:", f'data = run.table("corrections", step={step_id!r})']
+        if format not in ("reasonmaxxer", "sft"):
+            python.append(reproduction.pair_line(run))
+            more += ", pair=pair"
+        if options_of(run, step_id)["verify"]:
+            more += f', evidence=run.table("decision_evidence", step={step_id!r})'
+        python.append(f'fp.export(data, "corrections.jsonl", fp.Gate({given}){more})')
     parts.show_reproduction(run, [step_id] if step_id else [], python)

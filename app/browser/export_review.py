@@ -14,7 +14,7 @@ from ..views.dataset import Preview
 from ..views.profiled import profile_ids, profiled, verdict
 from ..views.token_view import gate_view
 from . import address
-from .notices import attempt
+from .notices import attempt, plain
 from .token_panel import selected_now, token_panel
 
 _MOST_LISTED = 500
@@ -26,22 +26,26 @@ def show_review(preview: Preview) -> None:
     ordered = sorted(preview.rollouts, key=lambda row: row["rollout_id"] not in added)
     rows = {row["rollout_id"]: row for row in ordered}
     names = {own: _describe(preview, row) for own, row in rows.items()}
+    with st.container():
+        if (linked := address.get("row")) and linked not in rows:
+            st.warning(plain(f"The dataset has no rollout '{linked}'. This is its first."))
     with st.container(horizontal=True, wrap=False):
         chosen = address.step_through("Rollout", names, "row")
         row, is_dropped = rows[chosen], chosen in preview.dropped
         st.button(
             "Keep it again" if is_dropped else "Drop it",
-            key="drop",
+            key=f"drop/{chosen}",
             on_click=attempt(choices.keep_rollout, run, row, is_dropped),
             icon=f":material/{'undo' if is_dropped else 'delete'}:",
         )
     problem = draft.problems[row["problem_id"]]
     st.html(markup.question({"question": problem.question, "answer": problem.answer}))
     edit, decisions = draft.choices.edit_of(row), row["decisions"]
+    measure = measure_of(row, gate.kind)
     has_unit = gate.kind not in ("surprisal", "random", "disagree")
     view = gate_view(
         preview.spell(row["token_ids"]),
-        measure_of(row, gate.kind),
+        measure,
         MEASURE_NAMES[gate.kind] + " (nats)" * has_unit,
         None if gate.disagree or abs(gate.threshold) == float("inf") else gate.threshold,
         decisions,
@@ -53,13 +57,14 @@ def show_review(preview: Preview) -> None:
 
     def toggle() -> None:
         at = selected_now()
-        is_edited = at in (*edit.added, *edit.removed)
-        choices.keep_token(run, row, at, None if is_edited else at not in decisions)
+        is_gated = (edit.gated or chosen not in added) and gate.fires(measure[at])
+        is_as_gated = draft.evidence is None and (at not in decisions) == is_gated
+        choices.keep_token(run, row, at, None if is_as_gated else at not in decisions)
 
     with st.container(horizontal=True):
         st.button(
             f"{'Remove' if position in decisions else 'Keep'} token {position:,}",
-            key="toggle",
+            key=f"toggle/{chosen}",
             on_click=attempt(toggle),
             icon=f":material/{'remove' if position in decisions else 'add'}:",
         )

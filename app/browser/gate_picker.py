@@ -9,29 +9,27 @@ from ...experiments.draft import Draft
 from ...workbench.gate import GATE_KINDS, MEASURE_NAMES, Gate
 from ..views import dataset
 
+_FIRST_LEVELS = {"disagree": True, "random": 0.3, "log_ratio": "p30"}
 
-def pick_gate(draft: Draft, start: Gate, key: str, columns: Any) -> Gate:
-    """Three columns get its measure, how its level is set, and that level."""
+
+def pick_gate(draft: Draft, last: str, levels: dict[str, Gate], key: str, columns: Any) -> Gate:
+    """Three columns get its measure, how its level is set, and that level.
+
+    `last` is the kind to start on, and `levels` has where each kind was left.
+    """
     kinds = [own for own in GATE_KINDS if draft.has_rl or own in ("entropy", "surprisal", "random")]
-    start = start if start.kind in kinds else Gate(entropy="p70")
-    kind = columns[0].selectbox(
-        "Gate",
-        kinds,
-        kinds.index(start.kind),
-        MEASURE_NAMES.__getitem__,
-        key=f"{key}/kind",
-    )
-    if kind != start.kind:
-        start = Gate.of(
-            **{kind: {"disagree": True, "random": 0.3, "log_ratio": "p30"}.get(kind, "p70")}
-        )
+    first = next((number for number, own in enumerate(kinds) if own == last), 0)
+    kind = columns[0].selectbox("Gate", kinds, first, MEASURE_NAMES.__getitem__, key=f"{key}/kind")
+    start = levels.get(kind) or Gate.of(**{kind: _FIRST_LEVELS.get(kind, "p70")})
     if kind == "disagree":
         return start
     if kind == "random":
         with columns[2]:
             return Gate(random=_slider("Probability", 0, 1, start.threshold, 0.01, f"{key}/random"))
     ways = ["percentile", "value"]
-    way = columns[1].selectbox("Set by", ways, int(start.percentile is None), key=f"{key}/by")
+    way = columns[1].selectbox(
+        "Set by", ways, int(start.percentile is None), key=f"{key}/{kind}/by"
+    )
     with columns[2]:
         level = (_percentile if way == "percentile" else _value)(
             dataset.measures(draft, kind), start, f"{key}/{kind}/{way}"

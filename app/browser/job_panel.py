@@ -15,7 +15,7 @@ from .notices import attempt, plain
 
 _SECONDS_BETWEEN_LOOKS = 0.7
 _WAITING = {
-    "waiting": "Waiting for the process that holds the models",
+    "waiting": "Starting, or waiting for its turn",
     "running": "Working",
     "stopping": "Stopping",
 }
@@ -40,7 +40,13 @@ def show_experiment(folder: Path) -> None:
     def resume() -> None:
         launcher.start_experiment(Job(folder), config_to_resume(folder))
 
+    def edit() -> None:
+        st.session_state["runs/view"], st.session_state["new/way"] = "New run", "A config"
+        address.go(page="Runs")
+
     show_job(folder, "Resume", attempt(resume))
+    if status_of(folder).state == "failed":
+        st.button("Edit its config", key="edit", on_click=edit, icon=":material/edit:")
 
 
 def show_job(folder: Path, again: str, restart: Any) -> None:

@@ -31,7 +31,7 @@ class Library:
             raise InputError(f"'{name}' cannot name a run. Use letters, digits, '-', '_' and '.'.")
         holds_runs = self.root.name == "runs" or any("/" not in own for own in self.folders)
         folder = (self.root if holds_runs else self.root / "runs") / name
-        if folder.exists():
+        if folder.exists() and not never_ran(folder):
             raise InputError(f"There is already something called '{name}'. Choose another name.")
         return folder
 
@@ -72,6 +72,12 @@ def status_of(folder: Path) -> Status:
     if is_being_written(folder):
         return Status("running")
     return Status("failed" if "failed" in states else "stopped")
+
+
+def never_ran(folder: Path) -> bool:
+    """Its job ended before there was a run, so another may take its name."""
+    is_bare = [path.name for path in folder.glob("*")] == [JOB]
+    return is_bare and not Job(folder).status().is_active
 
 
 def config_to_resume(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Starting an experiment, from a form or from a config."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +14,11 @@ from ...experiments.config_file import read_yaml
 from ...experiments.steps import CATALOG
 from ...workbench.errors import InputError
 from ...workbench.prompts import NAMED_PROMPTS
-from ...workbench.storage.run import Run
 from ..jobs import launcher
 from ..jobs.job import Job
 from ..views import reproduction
 from . import address
-from .library import Library
+from .library import Library, config_to_resume, never_ran
 from .notices import attempt, plain
 
 _USUAL_STEPS = ["profile", "cross_sample", "patch", "path_patch", "export"]
@@ -25,24 +26,28 @@ _THIS_RUN = "this run's config"
 
 
 def start(library: Library, name: str, experiment: Experiment) -> None:
+    for source in (experiment.problems, *(step.problems for step in experiment.steps)):
+        if source and source.path and not source.path.exists():
+            raise InputError(f"There is no file of problems at {source.path}. Check the path.")
     folder = library.new_folder(name)
     launcher.start_experiment(Job(folder), experiment.resolved())
-    st.session_state.pop("runs/view", None)
-    st.session_state.pop("new/name", None)
+    st.session_state["runs/view"] = "All runs"
     address.go(run=library.name_of(folder), page="Runs")
 
 
-def show_new_run(library: Library, current: Run | None) -> None:
+def show_new_run(library: Library, current: Path | None) -> None:
     way = st.radio("From", ["A form", "A config"], horizontal=True, key="new/way")
     read = _from_form() if way == "A form" else _from_text(current)
+    is_retry = current and way == "A config" and never_ran(current)
+    name = current.name if current and is_retry else library.free_name("run")
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.text_input("Name of the run", library.free_name("run"), key="new/name", width=300)
+        st.text_input("Name of the run", name, key=f"new/name/{name}", width=300)
         st.button(
             "Start",
             key="new/start",
             on_click=attempt(
                 lambda: start(
-                    library, st.session_state["new/name"], parse_experiment(read(), Path())
+                    library, st.session_state[f"new/name/{name}"], parse_experiment(read(), Path())
                 )
             ),
             type="primary",
@@ -51,41 +56,45 @@ def show_new_run(library: Library, current: Run | None) -> None:
     st.caption(plain(f"Paths are relative to {Path.cwd()}. The run goes on if you close the app."))
 
 
-def _from_text(current: Run | None) -> Callable[[], dict[str, Any]]:
-    sources = [*([_THIS_RUN] if current else []), *cookbook.recipe_names()]
-    source = st.selectbox(
-        "Start from", sources, 0 if current else sources.index("demo"), key="new/source"
+def _from_text(current: Path | None) -> Callable[[], dict[str, Any]]:
+    texts = {name: partial(cookbook.recipe_text, name) for name in cookbook.recipe_names()}
+    texts = {"demo": texts["demo"]} | texts
+    with suppress(InputError):
+        if current:
+            texts = {
+                _THIS_RUN: partial(str, reproduction.written_out(config_to_resume(current)))
+            } | texts
+    text = texts[st.selectbox("Start from", list(texts), key=f"new/source/{current}")]()
+    key = f"new/text/{hash(text)}"
+    st.text_area(
+        "Config: edit it, or paste your own", text, height=420, key=key, persist_state="session"
     )
-    is_own = current and source == _THIS_RUN
-    text = reproduction.config_text(current) if current and is_own else cookbook.recipe_text(source)
-    key = f"new/text/{current.folder if current and is_own else source}"
-    st.text_area("Config: edit it, or paste your own", text, height=420, key=key)
     return lambda: read_yaml(st.session_state[key], "The config")
 
 
 def _from_form() -> Callable[[], dict[str, Any]]:
     model = "A hub id, a folder or a PEFT adapter"
     base, rl = st.columns(2)
-    base.text_input("Base model", key="new/base", placeholder=model)
-    rl.text_input("RL-trained model", key="new/rl", placeholder=model)
+    base.text_input("Base model", **_field("base"), placeholder=model)
+    rl.text_input("RL-trained model", **_field("rl"), placeholder=model)
     problems, prompt = st.columns(2)
     problems.text_input(
-        "Problems", key="new/problems", placeholder="A JSONL, JSON, CSV or Parquet file"
+        "Problems", **_field("problems"), placeholder="A JSONL, JSON, CSV or Parquet file"
     )
     prompt.selectbox(
         "The prompt that RL was trained with",
         list(NAMED_PROMPTS),
         None,
-        key="new/prompt",
+        **_field("prompt"),
         placeholder="A named one, or type a template with {question}",
         accept_new_options=True,
     )
     numbers = st.columns(4)
-    numbers[0].number_input("Problems at most", 1, None, 100, key="new/limit")
-    numbers[1].number_input("Samples of each", 1, None, 4, key="new/samples")
-    numbers[2].number_input("Temperature", 0.0, None, 0.6, 0.1, key="new/temperature")
-    numbers[3].number_input("Tokens at most", 1, None, 512, key="new/max_new_tokens")
-    st.multiselect("Steps", list(CATALOG), _USUAL_STEPS, key="new/steps")
+    numbers[0].number_input("Problems at most", 1, None, 100, **_field("limit"))
+    numbers[1].number_input("Samples of each", 1, None, 4, **_field("samples"))
+    numbers[2].number_input("Temperature", 0.0, None, 0.6, 0.1, **_field("temperature"))
+    numbers[3].number_input("Tokens at most", 1, None, 512, **_field("max_new_tokens"))
+    st.multiselect("Steps", list(CATALOG), _USUAL_STEPS, **_field("steps"))
     with st.expander("As a config", icon=":material/code:"):
         st.code(reproduction.as_yaml(_form_config()), "yaml")
 
@@ -96,6 +105,11 @@ def _from_form() -> Callable[[], dict[str, Any]]:
         return _form_config()
 
     return checked
+
+
+def _field(name: str) -> dict[str, Any]:
+    """It keeps its value, for when a run has to be started again."""
+    return {"key": f"new/{name}", "persist_state": "session"}
 
 
 def _form_config() -> dict[str, Any]:

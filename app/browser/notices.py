@@ -9,6 +9,8 @@ import streamlit as st
 
 from ...workbench.errors import InputError
 
+_COMPLAINT = "complaint"
+
 
 def plain(text: str) -> str:
     """Text that Markdown will show as it is."""
@@ -31,6 +33,12 @@ def attempt(action: Callable[..., Any], *arguments: Any, **options: Any) -> Call
         try:
             action(*arguments, **options)
         except InputError as error:
-            st.toast(plain(str(error)), icon=":material/error:", duration="infinite")
+            st.session_state[_COMPLAINT] = str(error)
 
     return callback
+
+
+def show_complaint() -> None:
+    """Of the last callback. It stands until the next action."""
+    if said := st.session_state.pop(_COMPLAINT, None):
+        st.error(plain(said))

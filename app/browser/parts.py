@@ -69,7 +69,7 @@ def show_charts(
 def show_findings(entry: dict[str, Any], at_once: Collection[int] | None = None) -> bool:
     """All, or those numbered in `at_once` with the rest folded. Returns whether it is done."""
     if entry["state"] != "done":
-        st.info(plain(f"The step '{entry['id']}' is {entry['state']}, so it has no results yet."))
+        st.info(plain(f"The step '{entry['id']}' has not finished, so it has no results yet."))
         return False
     lines = dict(enumerate(entry["findings"]))
     folded = [lines.pop(n) for n in list(lines) if at_once is not None and n not in at_once]

@@ -8,7 +8,9 @@ import streamlit as st
 
 from ...experiments import live
 from ...workbench.errors import InputError
+from ...workbench.prompts import Prompt
 from ...workbench.storage.run import LIVE, Run
+from ...workbench.task import Sampling
 from ..jobs.job import Job
 from ..spelling import label
 from ..views import markup, reproduction, responses
@@ -29,9 +31,9 @@ def show_playground(run: Run) -> None:
         return
     plays = _plays(run)
     linked = next(
-        (options for own, options in plays.items() if own.name == address.get("play")), {}
+        (own for own in plays if own.name == address.get("play")), next(iter(plays), None)
     )
-    _show_form(run, linked)
+    _show_form(run, plays[linked] if linked else {}, f"play/{linked}")
     if not plays:
         return
     names = {folder.name: _describe(options) for folder, options in plays.items()}
@@ -58,40 +60,55 @@ def _describe(options: dict[str, Any]) -> str:
     return " · ".join([writer, *edited, responses.shortened(options["question"])])
 
 
-def _show_form(run: Run, last: dict[str, Any]) -> None:
-    usual = run.record["config"]["sampling"]
-    own = next((entry["prompt"] for entry in run.record["steps"] if entry["prompt"]), None)
-    prompts: dict[str, Any] = {"Just as typed": {}, "As a chat turn": {"chat": True}}
-    if own:
-        prompts = {
-            "In the run's prompt": {k: own[k] for k in own if k != "chat_template"}
-        } | prompts
-    with st.form("playground", border=False):
-        st.session_state.setdefault("play/question", last.get("question", ""))
+def _show_form(run: Run, shown: dict[str, Any], key: str) -> None:
+    """It starts from the options of the response that is shown."""
+    usual = Sampling(**run.record["config"]["sampling"])
+    start = (
+        Sampling(**shown["sampling"])
+        if shown
+        else usual.model_copy(
+            update={"max_new_tokens": min(usual.max_new_tokens, _MOST_TOKENS_AT_FIRST)}
+        )
+    )
+    prompts = {"Just as typed": Prompt(), "As a chat turn": Prompt(chat=True)}
+    if own := next((entry["prompt"] for entry in run.record["steps"] if entry["prompt"]), None):
+        used = Prompt(**{name: own[name] for name in own if name != "chat_template"})
+        prompts = {"In the run's prompt": used} | prompts
+    sent = next(
+        (n for n, p in enumerate(prompts.values()) if shown and p == Prompt(**shown["prompt"])), 0
+    )
+
+    def given(name: str) -> Any:
+        return st.session_state[f"{key}/{name}"]
+
+    def submit() -> None:
+        if not given("question").strip():
+            raise InputError("The prompt is empty. Type a question, or any text.")
+        changes = {name: given(name) for name in ("temperature", "max_new_tokens", "seed")}
+        options = {"prompt": prompts[given("prompt")], "sampling": usual.model_copy(update=changes)}
+        _play(run, options | {name: given(name) for name in ("question", "policy")})
+
+    with st.form(key, border=False):
         st.text_area(
-            "Prompt", key="play/question", height=80, placeholder="A question, or any text"
+            "Prompt",
+            shown.get("question", ""),
+            80,
+            key=f"{key}/question",
+            placeholder="A question, or any text",
         )
         columns = st.columns([3, 2, 2, 2, 2, 2], vertical_alignment="bottom")
-        columns[0].selectbox("Sent", list(prompts), key="play/prompt")
-        columns[1].selectbox("Written by", ["rl", "base"], 0, NAMES.__getitem__, key="play/policy")
-        columns[2].number_input(
-            "Temperature", 0.0, None, float(usual["temperature"]), 0.1, key="play/temperature"
+        columns[0].selectbox("Sent", list(prompts), sent, key=f"{key}/prompt")
+        writer = int(shown.get("policy") == "base")
+        columns[1].selectbox(
+            "Written by", ["rl", "base"], writer, NAMES.__getitem__, key=f"{key}/policy"
         )
-        most = min(usual["max_new_tokens"], _MOST_TOKENS_AT_FIRST)
-        columns[3].number_input("Tokens at most", 1, None, most, key="play/max_new_tokens")
-        columns[4].number_input("Seed", 0, None, 0, key="play/seed")
-
-        def submit() -> None:
-            given = {name: st.session_state[f"play/{name}"] for name in ("question", "policy")}
-            if not given["question"].strip():
-                raise InputError("The prompt is empty. Type a question, or any text.")
-            changes = ("temperature", "max_new_tokens", "seed")
-            sampling = usual | {name: st.session_state[f"play/{name}"] for name in changes}
-            _play(
-                run,
-                given | {"prompt": prompts[st.session_state["play/prompt"]], "sampling": sampling},
-            )
-
+        columns[2].number_input(
+            "Temperature", 0.0, None, start.temperature, 0.1, key=f"{key}/temperature"
+        )
+        columns[3].number_input(
+            "Tokens at most", 1, None, start.max_new_tokens, key=f"{key}/max_new_tokens"
+        )
+        columns[4].number_input("Seed", value=start.seed, key=f"{key}/seed")
         columns[5].form_submit_button(
             "Profile", on_click=attempt(submit), type="primary", width="stretch"
         )

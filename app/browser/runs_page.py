@@ -36,16 +36,16 @@ def show_welcome(library: Library) -> None:
 
 def show_runs(library: Library, name: str) -> None:
     folder = library.folders[name]
+    st.session_state.setdefault("runs/view", "All runs")
     view = st.segmented_control(
         "View",
         ["All runs", "New run", "Compare"],
-        default="All runs",
         required=True,
         key="runs/view",
         label_visibility="collapsed",
     )
     if view == "New run":
-        show_new_run(library, _readable(folder))
+        show_new_run(library, folder)
     elif view == "Compare":
         _show_comparison(library, name)
     else:
@@ -84,10 +84,13 @@ def _show_steps(name: str, folder: Path) -> None:
     st.subheader(plain(name), anchor=False)
     if (folder / RECORD).exists():
         run = open_run(folder)
+        steps, is_active = run.steps, status_of(folder).is_active
+        if is_active and (unfinished := [own for own in steps if own["state"] != "done"]):
+            unfinished[0]["state"] = "running"
         rows = (
             {"step": own["id"], "kind": own["name"], "state": own["state"]}
             | {"seconds": f"{own['seconds']:,.0f}" if own["state"] == "done" else None}
-            for own in run.steps
+            for own in steps
         )
         st.html(markup.table(pd.DataFrame(rows)))
         parts.show_reproduction(run, (), ['fp.run(run.record["config"], run.folder)  # resumes it'])

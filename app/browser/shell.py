@@ -18,7 +18,7 @@ from .export_page import show_export
 from .findings_page import show_overview
 from .job_panel import show_experiment
 from .library import Library, open_run
-from .notices import explained, plain
+from .notices import explained, plain, show_complaint
 from .playground_page import show_playground
 from .tokens_page import show_tokens
 
@@ -44,12 +44,18 @@ _STYLE = markup_style() + Path(__file__).with_suffix(".css").read_text(encoding=
 
 
 def show_app(root: Path) -> None:
-    library = Library(root)
+    with address.kept():
+        _show(Library(root))
+
+
+def _show(library: Library) -> None:
     page = next((own for own in PAGES if own == address.get("page")), PAGES[0])
     st.set_page_config(f"{page} · Forkpoint", _ICON, "wide", 250)
     st.html(f"<style>{_STYLE}</style>")
     st.sidebar.html('<div class="fp-brand">Forkpoint</div>')
     if not library.folders:
+        with st.container():
+            show_complaint()
         runs_page.show_welcome(library)
         return
     linked = address.get("run")
@@ -61,7 +67,8 @@ def show_app(root: Path) -> None:
     with st.container():
         if linked not in (None, name):
             st.warning(plain(f"There is no run '{linked}' in {library.root}. This is '{name}'."))
-        address.fill(run=name)
+        address.fill("run", name)
+        show_complaint()
         show_experiment(folder)
     with explained():
         if page == "Runs":

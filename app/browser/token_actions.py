@@ -10,7 +10,7 @@ from ...workbench.statistics import Estimate
 from ...workbench.storage.run import Run
 from ..spelling import label
 from ..views import markup, switches
-from ..views.profiled import NAMES, OTHER, Profiled, Response
+from ..views.profiled import NAMES, OTHER, Profiled, Response, verdict
 from . import address, parts
 from .circuits_page import show_circuit_step
 from .job_panel import ask, live_result
@@ -96,10 +96,14 @@ def _offer_keeping(profile: Profiled, response: Response, position: int) -> None
         at = selected_now()
         choices.keep_token(run, rollout, at, None if at in added else True, profile.step_id)
 
+    is_wrong = verdict(rollout["correct"]) == "wrong"
     st.button(
-        "In the dataset: undo" if position in added else "Add to dataset",
+        "In the dataset: undo"
+        if position in added
+        else "Add to dataset" + ", as a mistake" * is_wrong,
         key="keep",
-        help="Make this token a decision of the dataset on the Export page.",
+        help="Make this token a decision of the dataset on the Export page. Training will "
+        + ("lower it, as this response is wrong." if is_wrong else "raise it."),
         on_click=attempt(toggle),
         icon=f":material/{'check' if position in added else 'add'}:",
     )
@@ -120,7 +124,8 @@ def _show_fork(result: Run, profile: Profiled) -> None:
     if None not in means.values():
         st.markdown(
             f"RL's choice of token is worth **{100 * means['choice']:+.0f} points**, and its "
-            f"follow-through **{100 * means['follow_through']:+.0f}**. Brackets hold 95% intervals."
+            f"follow-through **{100 * means['follow_through']:+.0f}**. "
+            "Each is a mean of two differences between the rates below, which have 95% intervals."
         )
     whole = st.toggle("Every continuation", key="whole_fork")
     for token_of, rows in cells.groupby("token_of"):

@@ -16,7 +16,7 @@ def token_panel(view: str, about: str, length: int, default: int, param: str = "
     wanted = address.get(param) or ""
     is_valid = wanted.isdecimal() and len(wanted) < 12 and int(wanted) < length
     position = int(wanted) if is_valid else default
-    address.fill(**{param: position})
+    address.fill(param, position)
 
     # The selection goes to the browser only when the app moves it, so that no click is undone.
     sent, content = st.session_state.setdefault(_SENT, {"move": 0}), f"{about}/{hash(view)}"

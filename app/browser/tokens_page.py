@@ -79,7 +79,6 @@ def _filtered(profile: Profiled) -> list[str]:
 def _pick_response(profile: Profiled, ids: list[str]) -> str:
     if (linked := address.get("response")) and linked not in ids:
         st.warning(plain(f"This profile has no response '{linked}'. This is its first."))
-        address.go(response=None)
     rows = profile.index.loc[ids].to_dict("records")
     names = {row["rollout_id"]: responses.describe(profile, row) for row in rows}
     with st.container(horizontal=True, wrap=False):

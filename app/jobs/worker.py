@@ -31,7 +31,9 @@ def main() -> None:
 
     pairs: dict[Any, Any] = {}
     for line in sys.stdin:
-        if (job := Job(Path(json.loads(line)))).status().state == "waiting":
+        status = (job := Job(Path(json.loads(line)))).status()
+        # One that was stopped and started again while it waited may belong to another process.
+        if status.state == "waiting" and status.process and status.process[0] == os.getpid():
             with suppress(InputError):  # Its folder is gone or full, so there is nobody to tell.
                 _run(job, pairs)
 

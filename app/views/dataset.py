@@ -81,14 +81,17 @@ class Preview:
 preview_of = lru_cache(maxsize=2)(Preview)
 
 
-def evaluated_problems(draft: Draft) -> int:
-    """How many problems that were added in the app are kept out of the export step's own data."""
-    run = draft.run
-    taught = {
+def evaluated_problems(preview: Preview) -> int:
+    """How many of its problems are also those of a step that measures."""
+    kept = {preview.draft.problems[row["problem_id"]].question for row in preview.kept}
+    return len(kept & _measured_on(preview.draft.run))
+
+
+@lru_cache(maxsize=4)
+def _measured_on(run: Run) -> set[str]:
+    return {
         question
         for entry in run.record["steps"]
-        if "problems" in entry["tables"] and issubclass(CATALOG[entry["name"]], TeachingStep)
+        if "problems" in entry["tables"] and not issubclass(CATALOG[entry["name"]], TeachingStep)
         for question in run.table("problems", step=entry["id"]).question
     }
-    added = {draft.problems[row["problem_id"]].question for row in draft.curation.brought_in}
-    return len(added - taught)

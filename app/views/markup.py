@@ -1,12 +1,12 @@
 """Pieces of HTML for the app and the report. All text passes through `escaped`."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from ..spelling import label, pieces, visible
+from ..spelling import label, marked_pieces, pieces, visible
 from .profiled import verdict
 from .token_view import Spell
 
@@ -77,12 +77,9 @@ def mark(text: str, role: str) -> str:
     return tag("mark", f"fp-{role}", escaped(text.replace("\n", "↵\n") or "…"))
 
 
-def with_switches(rollout: Mapping[Any, Any], spell: Spell, donor: str) -> str:
-    switched = set(rollout["switch_positions"].tolist())
-    return "".join(
-        mark(piece, donor) if position in switched else escaped(piece)
-        for position, piece in enumerate(pieces(spell(rollout["token_ids"])))
-    )
+def with_marks(tokens: Sequence[bytes], marked: Collection[int], role: str) -> str:
+    parts = marked_pieces(tokens, marked)
+    return "".join(mark(piece, role) if is_marked else escaped(piece) for piece, is_marked in parts)
 
 
 def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell) -> str:

@@ -3,6 +3,7 @@
 import html
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,7 +33,7 @@ class TokenView:
 
 
 def token_view(
-    source: Run | pd.DataFrame,
+    source: Run | str | Path | pd.DataFrame,
     response: str | None = None,
     *,
     step: str | None = None,
@@ -43,6 +44,7 @@ def token_view(
     `source` is a run, or what `profile` returned with the `pair` that spells it. `response` is a
     rollout's id, by default one with a high divergence.
     """
+    source = Run.open(source) if isinstance(source, str | Path) else source
     if isinstance(source, Run):
         profile = profiled(source, step)
         response = response or find(profile).index[0]

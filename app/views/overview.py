@@ -4,8 +4,11 @@ from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
 
+import pandas as pd
+
 from ...experiments.steps import CATALOG
-from ...experiments.stored import finished
+from ...experiments.stored import finished, options_of
+from ...interventions.recovery_curve import CrossSampling
 from ...probes.gain_origins import checked_ks, pass_at_k, pass_chart, right_counts
 from ...workbench.storage.run import Run
 from . import markup
@@ -14,6 +17,7 @@ from .catalog import listed
 Entry = dict[str, Any]
 # These measure both models on the same problems, so their figures agree with each other.
 _BOTH_MODELS = ("cross_sample", "gain_sources", "sample")
+_SAMPLED_BY = ("pair", "problems", "sampling", "greedy", "direction")
 INTERVALS = "Brackets hold 95% intervals: over problems, or over the continuations of one token."
 
 
@@ -67,15 +71,17 @@ def highlight_cards(run: Run) -> str:
     )
 
 
+@lru_cache(maxsize=8)
 def recovery_chart(run: Run) -> dict[str, Any] | None:
-    """The fullest curve: a forward one, with a control, where there is one."""
-
-    def merit(entry: Entry) -> tuple[bool, bool, int]:
-        curve = entry["summary"]["curve"]
-        return curve[0]["direction"] == "forward", any(row["control"] for row in curve), len(curve)
-
-    best = max(finished(run, "cross_sample"), key=merit, default=None)
-    return best and best["charts"][0] | {"note": f"The step '{best['id']}'"}
+    """The headline's step, with the points of all others that sampled the same way."""
+    ids = [entry["id"] for entry in finished(run, "cross_sample")]
+    if not ids:
+        return None
+    ways = [[options_of(run, own)[key] for key in _SAMPLED_BY] for own in ids]
+    alike = [own for own, way in zip(ids, ways, strict=True) if way == ways[0]]
+    curve = pd.concat(run.table("cross_sampling", step=own) for own in alike)
+    [chart] = CrossSampling(curve.drop_duplicates(["policy", "control"]), pd.DataFrame()).charts()
+    return asdict(chart) | {"note": f"From {', '.join(alike)}"}
 
 
 @lru_cache(maxsize=8)

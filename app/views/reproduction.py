@@ -5,7 +5,9 @@ from typing import Any
 
 import yaml
 
+from ...experiments.steps import CATALOG
 from ...experiments.stored import brief
+from ...workbench.models.spec import PairSpec
 from ...workbench.storage.run import Run
 
 
@@ -18,13 +20,19 @@ def as_yaml(config: Any) -> str:
 def config_text(run: Run, step_ids: Collection[str] = ()) -> str:
     """With only those steps, if any are named, and the trainings that they may need."""
     config = run.record["config"]
+    if any(name not in CATALOG for step in config["steps"] for name in step):
+        return as_yaml(config)  # The playground's.
     steps = [
         step
         for step in config["steps"]
         for name, options in step.items()
         if not step_ids or options["id"] in step_ids or name == "train"
     ]
-    short = brief(config | {"steps": steps})
+    return written_out(config | {"steps": steps})
+
+
+def written_out(config: dict[str, Any]) -> str:
+    short = brief(config)
     listed = "".join(f"  - {step_text(step)}\n" for step in short.pop("steps"))
     return f"{as_yaml(short)}steps:\n{listed}"
 
@@ -46,14 +54,19 @@ def figure_lines(step_ids: Collection[str]) -> list[str]:
     return [f"figures = fp.figures(run, {own!r})  # Plotly figures, by title" for own in step_ids]
 
 
+def pair_line(run: Run) -> str:
+    pair = PairSpec.model_validate(run.record["config"]["pair"])
+    given = pair.model_dump(mode="json", exclude_defaults=True)
+    return f"pair = fp.ModelPair.load({_arguments(given)})"
+
+
 def play_text(result: Run, options: dict[str, Any]) -> str:
     """The playground's response, from the models."""
-    pair = brief(result.record["config"] | {"steps": ["sample"], "problems": "unused"})["pair"]
     prefix = result.steps[0]["summary"]["prefix"]
     return "\n".join(
         [
             "import forkpoint as fp\n",
-            f"pair = fp.ModelPair.load({_arguments(pair)})",
+            pair_line(result),
             "task = fp.Task(",
             f'    [fp.Problem("0", {options["question"]!r})],',
             f"    fp.Prompt({_arguments(options['prompt'])}),",

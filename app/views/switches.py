@@ -9,7 +9,6 @@ import pandas as pd
 from ...experiments.stored import finished
 from ...workbench.errors import counted
 from ...workbench.storage.run import Run
-from ..spelling import pieces
 from . import markup
 from .catalog import listed, whole
 from .profiled import NAMES, OTHER, spell
@@ -45,7 +44,11 @@ def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_inde
     is_random = "any_of_top" in policy
     taken = counted(len(mixed["switch_positions"]), "token")
     title = f"Mixed, {taken} {'at random' if is_random else f'from {NAMES[donor]}'}"
-    text = markup.with_switches(mixed, partial(spell, run, step_id), "here" if is_random else donor)
+    tokens, switched = (
+        spell(run, step_id, mixed["token_ids"]),
+        set(mixed["switch_positions"].tolist()),
+    )
+    text = markup.with_marks(tokens, switched, "here" if is_random else donor)
     middle = markup.column(f"{title}: {markup.outcome(mixed)}", text)
     return markup.question(_problem(run, step_id, problem_id)) + markup.side_by_side(
         base, middle, rl
@@ -89,8 +92,7 @@ def continuations(rows: list[dict[Any, Any]], spell: Spell, role: str) -> list[s
     counts = Counter((tuple(row["token_ids"].tolist()), markup.outcome(row)) for row in rows)
     forced, shown = rows[0]["prefix_length"] - 1, []
     for (ids, outcome), count in counts.most_common():
-        first, *rest = pieces(spell(ids))[forced:]
-        text = markup.mark(first, role) + markup.escaped("".join(rest).rstrip())
+        text = markup.with_marks(spell(ids[forced:]), [0], role).removesuffix("&#10;")
         shown.append(
             markup.tag("div", "fp-item", markup.note(f"{outcome}, {counted(count, 'time')}"), text)
         )

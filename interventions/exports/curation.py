@@ -47,9 +47,10 @@ class Curation:
 
     def counts(self) -> dict[str, int]:
         kept = [edit for edit in self.edits.values() if not edit.dropped]
+        added = sum(not self.edits[row["rollout_id"]].dropped for row in self.brought_in)
         return {
-            "rollouts_dropped": len(self.edits) - len(kept),
-            "rollouts_added": len(self.brought_in),
+            "rollouts_dropped": len(self.edits) - len(kept) - (len(self.brought_in) - added),
+            "rollouts_added": added,
             "tokens_added": sum(len(edit.added) for edit in kept),
             "tokens_removed": sum(len(edit.removed) for edit in kept),
         }

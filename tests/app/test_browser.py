@@ -134,6 +134,13 @@ def test_keys_step_between_decisions_and_a_second_tab_stays_put(rich, app, brows
         expect(page.locator(".details")).to_have_attribute("data-shown", str(stops[0]))
         expect(other.locator(".details")).to_have_attribute("data-shown", "0")
 
+    expect(page).to_have_url(re.compile(f"token={stops[0]}(&|$)"))
+    press(page, "Runs")
+    expect(page.get_by_text("All runs")).to_be_visible()
+    expect(page).to_have_url(re.compile("page=Runs"))
+    page.go_back()
+    expect(page.locator(".details")).to_have_attribute("data-shown", str(stops[0]))
+
     press(page, "Base entropy")
     token(page, stops[0]).hover()
     entropy = tokens[tokens.rollout_id == response].entropy_base.iloc[0]

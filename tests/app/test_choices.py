@@ -60,7 +60,7 @@ def test_each_edit_changes_just_its_own_tokens_and_can_be_undone(own):
 
     choices.keep_rollout(own, rows.loc[dropped], True)
     for rollout, position in ((rows.loc[edited], removed), (rows.loc[edited], added), (outside, 0)):
-        choices.keep_token(own, rollout, position, None)
+        choices.keep_token(own, rollout, position, None, "profile")
     assert places(own, gate) == before and not choices.Choices.read(own).edits
 
 
@@ -72,9 +72,7 @@ def test_a_response_that_is_brought_in_is_gated_at_the_same_threshold(own):
     tokens = own.table("tokens", step="profile", where={"rollout_id": outside["rollout_id"]})
     fired = {(outside["rollout_id"], at) for at in tokens.position[tokens.js > threshold]}
     assert fired and places(own, gate) == before | fired
-    assert evaluated_problems(draft_of(own, "by_js")) == 0
-    own.record["steps"] = own.record["steps"][:1]
-    assert evaluated_problems(draft_of(own, None)) == 1
+    assert evaluated_problems(Preview(draft_of(own, None), gate, "sft")) == 1
 
 
 def test_the_command_uses_the_choices_unless_told_not_to(own, decisions):

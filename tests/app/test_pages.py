@@ -12,7 +12,7 @@ from streamlit.testing.v1 import AppTest
 import forkpoint as fp
 from forkpoint.app.browser.shell import PAGES
 from forkpoint.app.jobs import launcher, worker
-from forkpoint.experiments.choices import Choices
+from forkpoint.experiments.choices import Choices, Settings
 
 
 @pytest.fixture(autouse=True)
@@ -54,8 +54,7 @@ def text_of(app):
 
 
 def param(app, key):
-    value = app.query_params[key]
-    return value if isinstance(value, str) else value[0]
+    return app.session_state["address"][key]
 
 
 def test_every_page_draws_each_of_its_steps_figures(rich, no_models):
@@ -154,25 +153,55 @@ def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):
     assert Choices.read(own).settings["export"].gate == fp.Gate(entropy="p20")
     assert text_of(sound(other.run())) == before
     assert opened(own.folder, "Export").slider[0].value == 20
-    assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(click(app, "drop"))
+    assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(
+        click(app, f"drop/{param(app, 'row')}")
+    )
+
+
+def test_a_tab_stores_only_what_it_changed_and_each_gate_keeps_its_level(own):
+    app, other, key = (
+        opened(own.folder, "Export"),
+        opened(own.folder, "Export"),
+        f"{own.folder}/export/0",
+    )
+    sound(app.slider[0].set_value(20.0).run())
+    for kind in ("random", "entropy"):
+        sound(app.selectbox(f"{key}/kind").set_value(kind).run())
+    sound(other.selectbox(f"{key}/format").set_value("sft").run())
+    assert Choices.read(own).settings["export"] == Settings(
+        gate=fp.Gate(entropy="p20"), format="sft"
+    )
+    assert "Another tab" in text_of(other)
+    assert click(app, "reset").slider[0].value == 70
+    assert Choices.read(own).settings["export"] == Settings()
+
+
+def test_an_added_rollout_stays_listed_when_it_is_emptied_or_dropped(own):
+    click(opened(own.folder, "Tokens", response="rl/3/1", token="1"), "keep")
+    added, app = Choices.read(own), opened(own.folder, "Export", row="rl/3/1", at="1")
+    for button in ("toggle", "drop"):
+        assert param(click(app, f"{button}/rl/3/1"), "row") == "rl/3/1"
+        assert Choices.read(own) != added
+        click(app, f"{button}/rl/3/1")
+        assert Choices.read(own) == added
 
 
 def test_every_gate_and_format_can_be_chosen(own):
     app = opened(own.folder, "Export", step="by_js")
-    key = f"{own.folder}/by_js"
+    key = f"{own.folder}/by_js/0"
     formats = [*app.selectbox(f"{key}/format").options, "sft"]
     for kind, format in zip(fp.workbench.gate.GATE_KINDS[::-1], formats, strict=True):
         app.selectbox(f"{key}/format").set_value(format)
         sound(app.selectbox(f"{key}/kind").set_value(kind).run())
         if kind not in ("random", "disagree"):
-            sound(app.selectbox(f"{key}/by").set_value("value").run())
+            sound(app.selectbox(f"{key}/{kind}/by").set_value("value").run())
         stored = Choices.read(own).settings["by_js"]
         assert (stored.gate.kind, stored.format, len(app.error)) == (kind, format, 0)
 
 
 def test_the_playground_goes_on_from_an_edit_and_its_python_repeats_it(own):
     app = opened(own.folder, "Playground")
-    app.text_area("play/question").set_value("What is 2 plus 2?")
+    app.text_area[0].set_value("What is 2 plus 2?")
     sound(next(own for own in app.button if own.label == "Profile").click().run())
     first = fp.Run.open(own.folder / "live" / param(app, "play")).table("rollouts").iloc[0]
     at = int(param(app, "at"))
@@ -181,6 +210,8 @@ def test_the_playground_goes_on_from_an_edit_and_its_python_repeats_it(own):
     second = fp.Run.open(own.folder / "live" / param(app, "play"))
     ids = second.table("rollouts").token_ids[0].tolist()
     assert ids[:at] == first.token_ids[:at].tolist() and " 八" in second.table("rollouts").text[0]
+    assert app.text_area[0].value == "What is 2 plus 2?"
+    assert "data-tokens" in fp.report(second, own.folder / "play.html").read_text()
     exec(app.code[0].value, names := {})
     assert names["rollouts"].token_ids[0].tolist() == ids
     assert names["tokens"].js.tolist() == pytest.approx(second.table("tokens").js.tolist())
@@ -197,7 +228,7 @@ def test_with_no_run_it_offers_the_demo(tmp_path, monkeypatch):
 def test_a_run_starts_from_the_form_or_a_config_and_is_compared(own, llama):
     app = opened(own.folder.parent, "Runs")
     sound(app.segmented_control("runs/view").set_value("New run").run())
-    assert "base model" in click(app, "new/start").toast[0].value
+    assert "base model" in click(app, "new/start").error[0].value
     given = {role: str(llama.folder / role) for role in ("base", "rl")}
     for key, value in (given | {"problems": own.record["config"]["problems"]["path"]}).items():
         app.text_input(f"new/{key}").set_value(value)
@@ -216,11 +247,17 @@ def test_a_run_starts_from_the_form_or_a_config_and_is_compared(own, llama):
         ("../up", text, "cannot name"),
         ("new", "a: [", "YAML"),
     ):
-        app.text_input("new/name").set_value(name)
+        app.text_input[0].set_value(name)
         app.text_area[0].set_value(config)
-        assert said in click(app, "new/start").toast[0].value
+        assert said in click(app, "new/start").error[0].value
     app.text_area[0].set_value(text.replace("problems.jsonl", "gone.jsonl"))
     assert "gone" in click(app, "new/start").error[0].value
+    assert not (own.folder.parent / "new").exists()
+    app.text_area[0].set_value(text.replace("/base", "/lost"))
+    assert "lost" in click(app, "new/start").error[0].value
+    assert "/lost" in click(app, "edit").text_area[0].value
+    app.text_area[0].set_value(text)
+    assert not click(app, "new/start").error and fp.Run.open(own.folder.parent / "new").headline
 
 
 def test_damage_gets_one_error_and_no_traceback(own):

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import forkpoint as fp
-from forkpoint.app.spelling import label, pieces, visible
+from forkpoint.app.spelling import label, marked_pieces, pieces, visible
 from forkpoint.app.views import differences, overview, reproduction, responses, switches
 from forkpoint.app.views.examples import examples
 from forkpoint.app.views.profiled import profiled
@@ -24,6 +24,11 @@ def test_a_character_split_over_tokens_is_shown_once():
     raw = "八".encode()
     assert pieces([b"a", raw[:1], raw[1:] + b"b", raw[:2]]) == ["a", "", "八b", "\ufffd"]
     assert label(b" \n" + raw[:1]) == "·↵\\xe5"
+    assert marked_pieces([b"a" + raw[:1], raw[1:2], raw[2:] + b"b"], [0]) == [
+        ("a", True),
+        ("八", True),
+        ("b", False),
+    ]
     assert visible("a\0\r\n\t\u202eb") == "a␀␍\n\t<U+202E>b"
 
 
@@ -73,11 +78,17 @@ def test_pass_at_k_without_its_step_is_what_the_step_gives(own):
     assert [s["y"] for s in derived["series"]] == [s["y"] for s in stored["series"]]
 
 
-def test_a_mixed_response_has_a_mark_at_each_switch(rich):
+def test_a_mixed_response_has_a_mark_at_each_switch(rich, monkeypatch):
+    monkeypatch.setattr(switches, "spell", lambda _, __, ids: [b"%d " % own for own in ids])
+    monkeypatch.setattr(switches, "three_ways", switches.three_ways.__wrapped__)
     for step, donor in (("cross_sample", "rl"), ("back", "base")):
         row = rich.table("rollouts", step=step).sort_values("changed_tokens").iloc[-1]
         shown = switches.three_ways(rich, step, row.policy, row.problem_id, row.sample_index)
-        assert shown.count(f"<mark class='fp-{donor}'>") == len(row.switch_positions) > 0
+        assert (
+            re.findall(f"<mark class='fp-{donor}'>(.*?)</mark>", shown)
+            == [f"{token} " for token in row.token_ids[row.switch_positions]]
+            != []
+        )
 
 
 def test_a_minimal_fix_strikes_out_each_token_that_it_replaces(rich):
