@@ -8,8 +8,9 @@ ROOMS := workbench probes interventions experiments app
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
+# Most tests run tiny models, which a second thread does not speed up.
 test: lint browser
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # For example: make bench ARGS="--only sample profile --rounds 5"
 bench: $(READY)

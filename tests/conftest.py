@@ -16,6 +16,12 @@ ROOT = Path(__file__).parents[1]
 transformers.logging.disable_progress_bar()
 
 
+def pytest_collection_modifyitems(items):
+    """Files with real models take longest, so they start first and no worker ends up alone."""
+    slow = {item.path for item in items if item.get_closest_marker("real")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"

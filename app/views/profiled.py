@@ -51,7 +51,8 @@ class Profiled:
     def index(self) -> pd.DataFrame:
         """By response: its `length`, `decisions`, `mean_js`, `max_js` and both models' verdicts."""
         totals = self.run.table("token_totals", step=self.step_id).set_index("rollout_id")
-        own = listed(self.run, self.step_id).join(totals, how="inner", rsuffix="_of_tokens")
+        totals = totals.rename(columns={"shard": "shard_of_tokens"})
+        own = listed(self.run, self.step_id).join(totals, how="inner")
         verdicts, rows = listed(self.run).correct, own.to_dict("records")
         for role in NAMES:
             own[f"{role}_correct"] = verdicts.reindex([written_by(role, row) for row in rows]).array

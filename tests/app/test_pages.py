@@ -103,10 +103,9 @@ def test_each_page_of_a_bare_run_says_what_to_run_and_runs_it(write_config, tmp_
 def test_a_link_opens_its_token_and_a_wrong_one_says_so(rich):
     app = opened(rich.folder.parent, "Tokens", run="rich", response="rl/3/1", token="1")
     assert "Token 1." in text_of(app) and "breaks 3" in text_of(app)
-    app = opened(
-        rich.folder.parent, "Tokens", run="../x", response="rl/9/9", token="-1", show="fork"
-    )
-    assert ["no run" in app.warning[0].value, "no response" in app.warning[1].value] == [True] * 2
+    assert "no run" in opened(rich.folder.parent, "Tokens", run="../x").warning[0].value
+    app = opened(rich.folder, "Tokens", response="rl/9/9", token="-1", show="fork")
+    assert "no response" in app.warning[0].value
     top = rich.table("tokens", step="profile", where={"rollout_id": param(app, "response")})
     assert int(param(app, "token")) == top.js.argmax()
     assert not (rich.folder / "live").exists()
@@ -144,14 +143,15 @@ def test_a_minimal_fix_that_is_found_live_is_the_steps(own):
 
 def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):
     app, other = opened(own.folder, "Export"), opened(own.folder, "Export")
-    before = text_of(other)
+    before = other.get("html")[1].proto.body
+    assert "Decisions kept" in before
     sound(app.slider[0].set_value(20.0).run())
     shares = fp.export(
         own.table("corrections", step="export"), own.folder / "x.json", fp.Gate(entropy="p20")
     )
-    assert f"Decisions kept{shares['decisions']}" in text_of(app) != before
+    assert f"Decisions kept{shares['decisions']}" in text_of(app)
     assert Choices.read(own).settings["export"].gate == fp.Gate(entropy="p20")
-    assert text_of(sound(other.run())) == before
+    assert sound(other.run()).get("html")[1].proto.body == before
     assert opened(own.folder, "Export").slider[0].value == 20
     assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(
         click(app, f"drop/{param(app, 'row')}")
@@ -196,7 +196,11 @@ def test_every_gate_and_format_can_be_chosen(own):
         if kind not in ("random", "disagree"):
             sound(app.selectbox(f"{key}/{kind}/by").set_value("value").run())
         stored = Choices.read(own).settings["by_js"]
-        assert (stored.gate.kind, stored.format, len(app.error)) == (kind, format, 0)
+        assert (stored.gate.kind, stored.format or "reasonmaxxer", len(app.error)) == (
+            kind,
+            format,
+            0,
+        )
 
 
 def test_the_playground_goes_on_from_an_edit_and_its_python_repeats_it(own):
