@@ -23,7 +23,8 @@ def show_overview(run: Run) -> None:
         )
     for warning in run.record["warnings"]:
         st.warning(plain(warning), icon=":material/warning:")
-    st.html(overview.highlight_cards(run) + markup.note(overview.INTERVALS))
+    if overview.highlights(run):
+        st.html(overview.highlight_cards(run) + markup.note(overview.INTERVALS))
     recovery, passing = st.columns(2)
     with recovery:
         if chart := overview.recovery_chart(run):

@@ -143,7 +143,7 @@ def test_a_minimal_fix_that_is_found_live_is_the_steps(own):
 
 def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):
     app, other = opened(own.folder, "Export"), opened(own.folder, "Export")
-    before = other.get("html")[1].proto.body
+    before = other.get("html")[0].proto.body
     assert "Decisions kept" in before
     sound(app.slider[0].set_value(20.0).run())
     shares = fp.export(
@@ -151,7 +151,7 @@ def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):
     )
     assert f"Decisions kept{shares['decisions']}" in text_of(app)
     assert Choices.read(own).settings["export"].gate == fp.Gate(entropy="p20")
-    assert sound(other.run()).get("html")[1].proto.body == before
+    assert sound(other.run()).get("html")[0].proto.body == before
     assert opened(own.folder, "Export").slider[0].value == 20
     assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(
         click(app, f"drop/{param(app, 'row')}")

@@ -109,12 +109,12 @@ def test_a_decision_is_named_by_its_response_and_position(run, tmp_path):
     assert finer.logit_difference.tolist() == pytest.approx(
         by_name.logit_difference.tolist(), abs=0.3
     )
-    tokens = run.table("tokens", where={"rollout_id": third.rollout_id})
-    agreed = tokens.position[tokens.rank_base_of_rl_top == 1].iloc[0]
+    tokens = run.table("tokens", step="lens")
+    agreed = tokens[tokens.rank_base_of_rl_top == 1].iloc[0]
     refusals = {
         "rl/99/0:0": "run from rl/0/0 to rl/11/3",
         f"{third.rollout_id}:99": "ends at position",
-        f"{third.rollout_id}:{agreed}": "Try the",
+        f"{agreed.rollout_id}:{agreed.position}": "Try the",
     }
     for place, message in refusals.items():
         with pytest.raises(fp.InputError, match=message):

@@ -246,9 +246,8 @@ def test_contrasts_need_only_a_base_model(llama, tmp_path):
 @pytest.mark.real
 def test_the_one_step_pair_matches_an_independent_implementation(tmp_path):
     """Its figures are from plain PyTorch with other draws: 64 problems × 2 samples."""
-    config = Path(__file__).parents[2] / "benchmarks/pair/experiment.yaml"
-    run = fp.run(config, tmp_path, {"steps": ["profile", "cross_sample"]})
-    profile, cross = (step["summary"] for step in run.steps)
+    run = fp.run(Path(__file__).parents[2] / "benchmarks/pair/experiment.yaml", tmp_path)
+    profile, cross = (step["summary"] for step in run.steps[:2])
     gated, control = cross["curve"]
     for ours, (low, high) in [
         (cross["base"]["accuracy"], (0.22, 0.40)),
