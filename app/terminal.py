@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..workbench.grading.grader import Verdict
     from ..workbench.models.preflight import Preflight
 
+INTERVALS = "Brackets hold 95% intervals: over problems, or over the continuations of one token."
 _STATUS_STYLES = {"warning": "yellow", "refused": "bold red"}
 
 
@@ -57,9 +58,7 @@ def print_findings(run: Run) -> None:
         for finding in [*step["findings"], *(f"Wrote {file}" for file in step["files"])]:
             say(finding, bullet="  - ")
     console.print()
-    say(
-        "Brackets hold 95% intervals: over problems, or over the continuations of one token.", "dim"
-    )
+    say(INTERVALS, "dim")
 
 
 def print_gate_shares(shares: "pd.DataFrame") -> None:

@@ -281,7 +281,8 @@ class Context:
             return make_table("vocabulary", {"token_id": range(len(spelt)), "bytes": spelt})
 
         self.cached("vocabulary", self.pair.vocabulary_fingerprint, spell)
-        if row := StoredTokenizer.row_of(self.pair.tokenizer):
+        # Writing a tokenizer out and hashing it takes megabytes, so a step does it once.
+        if "tokenizer" not in self.tables and (row := StoredTokenizer.row_of(self.pair.tokenizer)):
             self.cached("tokenizer", row, partial(make_table, "tokenizer", [row]))
 
     def _load(self, table: str, inputs: Any) -> pd.DataFrame | None:

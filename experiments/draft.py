@@ -18,12 +18,11 @@ from ..workbench.errors import InputError, counted
 from ..workbench.gate import Gate
 from ..workbench.models.spec import PairSpec
 from ..workbench.problems.reader import Problem
-from ..workbench.prompts import Prompt
 from ..workbench.storage.run import Run
 from ..workbench.storage.tables import make_table
 from ..workbench.storage.tokenizer import StoredTokenizer
 from .choices import Choices, text_hash
-from .stored import entry_of, options_of
+from .stored import entry_of, options_of, prompt_of
 
 _stored_tokenizer = lru_cache(maxsize=2)(StoredTokenizer)
 
@@ -92,12 +91,11 @@ class Draft:
             own = spec.model_copy(update={"rl": None}) if is_named else spec
             return ModelPair(own.on_cpu()).tokenizer
 
-        prompt = {key: value for key, value in entry["prompt"].items() if key != "chat_template"}
         return Origin(
             {role: model["source"] for role, model in entry["models"].items()},
             find_tokenizer,
             self.problems,
-            Prompt.model_validate(prompt),
+            prompt_of(entry),
             spec.on_cpu().base,
             config["grading"]["reward"],
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ..workbench.prompts import Prompt
 from ..workbench.storage.run import Run
 from .config import parse_experiment
 
@@ -15,6 +16,11 @@ def entry_of(run: Run, step_id: str) -> dict[str, Any]:
 def options_of(run: Run, step_id: str) -> dict[str, Any]:
     steps = (options for step in run.record["config"]["steps"] for options in step.values())
     return next(options for options in steps if options["id"] == step_id)
+
+
+def prompt_of(entry: dict[str, Any]) -> Prompt:
+    """The one that a step used. Its record also has the tokenizer's chat template."""
+    return Prompt(**{key: own for key, own in entry["prompt"].items() if key != "chat_template"})
 
 
 def finished(run: Run, *names: str) -> list[dict[str, Any]]:

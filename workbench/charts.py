@@ -18,7 +18,7 @@ class Highlight:
 
     label: str
     figure: Estimate
-    unit: Literal["share", "points", "number"] = "share"
+    unit: Literal["share", "points"] = "share"
     note: str = ""
     """What it was measured on, or its control."""
     colour: str | None = None

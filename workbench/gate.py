@@ -13,6 +13,7 @@ from .values import Value
 
 GateKind = Literal["js", "kl", "entropy", "log_ratio", "disagree", "surprisal", "random"]
 GATE_KINDS: tuple[GateKind, ...] = get_args(GateKind)
+ONE_MODEL_KINDS: tuple[GateKind, ...] = ("entropy", "surprisal", "random")
 MEASURE_NAMES: dict[str, str] = {
     "js": "JS",
     "kl": "KL",
@@ -112,7 +113,7 @@ class Gate(Value):
     @property
     def needs_rl(self) -> bool:
         """Whether, on the base's responses, it reads the RL model."""
-        return self.kind not in ("entropy", "surprisal", "random")
+        return self.kind not in ONE_MODEL_KINDS
 
     @property
     def judges_the_token(self) -> bool:

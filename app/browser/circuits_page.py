@@ -8,7 +8,7 @@ import streamlit as st
 from ...workbench.statistics import Estimate
 from ...workbench.storage.run import Run
 from ..map_plots import cells
-from ..views import markup, overview, sites
+from ..views import markup, sites
 from . import parts
 
 _STEPS = {
@@ -21,10 +21,7 @@ _STEPS = {
 
 
 def show_circuits(run: Run) -> None:
-    if entries := overview.steps_on(run, "Circuits"):
-        show_circuit_step(run, entry := parts.pick_step(entries))
-        parts.show_reproduction(run, [entry["id"]])
-    parts.offer_more(run, _STEPS)
+    parts.show_topic(run, "Circuits", show_circuit_step, _STEPS)
 
 
 def show_circuit_step(run: Run, entry: dict[str, Any]) -> None:

@@ -5,11 +5,10 @@ from typing import Any
 import streamlit as st
 
 from ...workbench.storage.run import Run
-from ..views import overview, switches
+from ..views import switches
 from ..views.profiled import verdict
 from . import parts
 
-_MOST_LISTED = 500
 _STEPS = {
     "cross-sampling": "cross_sample: {gates: {js: [p70, p85, p95], entropy: [p70, p85]}}",
     "extrapolation": "extrapolate",
@@ -18,23 +17,26 @@ _STEPS = {
 
 
 def show_cross_sampling(run: Run) -> None:
-    if entries := overview.steps_on(run, "Cross-sampling"):
-        entry = parts.pick_step(entries)
-        if entry["name"] == "cross_sample" and entry["state"] == "done":
-            chart, findings = st.columns(2)
-            with chart:
-                parts.show_chart(entry["charts"][0], entry["id"])
-            with findings, st.container(height=400, border=False):
-                parts.show_findings(entry)
-            _show_responses(run, entry)
-        else:
-            parts.show_step(run, entry)
-        python = [
-            f"figures = fp.figures(run, {entry['id']!r})",
-            f'rollouts = run.table("rollouts", step={entry["id"]!r})  # with `switch_positions`',
-        ]
-        parts.show_reproduction(run, [entry["id"]], python)
-    parts.offer_more(run, _STEPS)
+    parts.show_topic(run, "Cross-sampling", _show_step, _STEPS, _python)
+
+
+def _python(step_id: str) -> list[str]:
+    return [
+        f"figures = fp.figures(run, {step_id!r})",
+        f'rollouts = run.table("rollouts", step={step_id!r})  # with `switch_positions`',
+    ]
+
+
+def _show_step(run: Run, entry: dict[str, Any]) -> None:
+    if entry["name"] != "cross_sample" or entry["state"] != "done":
+        parts.show_step(run, entry)
+        return
+    chart, findings = st.columns(2)
+    with chart:
+        parts.show_chart(entry["charts"][0], entry["id"])
+    with findings, st.container(height=400, border=False):
+        parts.show_findings(entry)
+    _show_responses(run, entry)
 
 
 def _show_responses(run: Run, entry: dict[str, Any]) -> None:
@@ -46,7 +48,7 @@ def _show_responses(run: Run, entry: dict[str, Any]) -> None:
     first, second = st.columns(2)
     key = f"{run.folder}/{entry['id']}"
     policy = first.selectbox("Mixed policy", list(arms), 0, arms.__getitem__, key=f"{key}/policy")
-    rows = switches.triples(run, entry["id"], policy).head(_MOST_LISTED).to_dict("records")
+    rows = switches.triples(run, entry["id"], policy).head(parts.MOST_LISTED).to_dict("records")
     names = {
         (row["problem_id"], row["sample_index"]): f"{row['problem_id']}/{row['sample_index']} · "
         f"base {verdict(row['base'])}, mixed {verdict(row['mixed'])}, RL {verdict(row['rl'])}"

@@ -1,9 +1,11 @@
 """Single decisions: forks, pivotal tokens, step potential and minimal fixes."""
 
+from typing import Any
+
 import streamlit as st
 
 from ...workbench.storage.run import Run
-from ..views import overview, switches
+from ..views import switches
 from ..views.responses import shortened
 from . import parts
 
@@ -15,15 +17,13 @@ _STEPS = {
 
 
 def show_decisions(run: Run) -> None:
-    if entries := overview.steps_on(run, "Decisions"):
-        entry = parts.pick_step(entries)
-        fixed = switches.fixed_problems(run)
-        names = {own: f"{own} · {shortened(text)}" for at, own, text in fixed if at == entry["id"]}
-        if names:
-            problem_id = st.selectbox(
-                "Problem, smallest fix first", list(names), 0, names.__getitem__
-            )
-            st.html(switches.fix_markup(run, entry["id"], problem_id, with_question=True))
-        parts.show_step(run, entry)
-        parts.show_reproduction(run, [entry["id"]])
-    parts.offer_more(run, _STEPS)
+    parts.show_topic(run, "Decisions", _show_step, _STEPS)
+
+
+def _show_step(run: Run, entry: dict[str, Any]) -> None:
+    fixed = switches.fixed_problems(run)
+    names = {own: f"{own} · {shortened(text)}" for at, own, text in fixed if at == entry["id"]}
+    if names:
+        problem_id = st.selectbox("Problem, smallest fix first", list(names), 0, names.__getitem__)
+        st.html(switches.fix_markup(run, entry["id"], problem_id, with_question=True))
+    parts.show_step(run, entry)

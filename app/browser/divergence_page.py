@@ -8,23 +8,24 @@ from ...workbench.charts import Bounds
 from ...workbench.errors import counted
 from ...workbench.storage.run import Run
 from ..spelling import label
-from ..views import markup, overview
+from ..views import markup
 from ..views.examples import examples
 from ..views.profiled import Profiled, profile_ids, profiled
 from . import address, parts
 
 _MOST_TOKENS_LISTED = 3000
+_STEPS = {"token profile": "profile", "reranking": "reranking"}
 
 
 def show_divergence(run: Run) -> None:
-    if entries := overview.steps_on(run, "Divergence"):
-        entry = parts.pick_step(entries)
-        if entry["name"] == "profile" and entry["state"] == "done":
-            _show_profile(profiled(run, entry["id"]), entry)
-        else:
-            parts.show_step(run, entry)
-        parts.show_reproduction(run, [entry["id"]])
-    parts.offer_more(run, {"token profile": "profile", "reranking": "reranking"})
+    parts.show_topic(run, "Divergence", _show_step, _STEPS)
+
+
+def _show_step(run: Run, entry: dict[str, Any]) -> None:
+    if entry["name"] == "profile" and entry["state"] == "done":
+        _show_profile(profiled(run, entry["id"]), entry)
+    else:
+        parts.show_step(run, entry)
 
 
 def _show_profile(profile: Profiled, entry: dict[str, Any]) -> None:

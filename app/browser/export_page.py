@@ -10,6 +10,7 @@ from ...experiments import choices
 from ...experiments.steps.export import Export
 from ...experiments.stored import finished, options_of
 from ...interventions.exports.card import describe_edits, left_out
+from ...interventions.exports.containers import usual_container
 from ...interventions.exports.formats import Format
 from ...workbench.errors import counted
 from ...workbench.gate import Gate
@@ -139,11 +140,10 @@ def _show_counts(preview: dataset.Preview) -> None:
 
 def _offer_download(preview: dataset.Preview) -> None:
     run = preview.draft.run
-    usual = {"reasonmaxxer": "json", "verl": "parquet"}.get(preview.format, "jsonl")
     container = st.segmented_control(
         "File type",
         _CONTAINERS,
-        default=usual,
+        default=usual_container(preview.format),
         required=True,
         key=f"container/{preview.format}",
         label_visibility="collapsed",

@@ -13,11 +13,9 @@ from ..views import markup, responses
 from ..views.dataset import Preview
 from ..views.profiled import profile_ids, profiled, verdict
 from ..views.token_view import gate_view
-from . import address
+from . import address, parts
 from .notices import attempt, plain
 from .token_panel import selected_now, token_panel
-
-_MOST_LISTED = 500
 
 
 def show_review(preview: Preview) -> None:
@@ -85,7 +83,7 @@ def offer_adding(run: Run, present: set[str]) -> None:
         ids = profile_ids(run)
         profile = profiled(run, st.selectbox("From", ids) if ids[1:] else ids[0])
         found = responses.find(profile)
-        rows = found[~found.rollout_id.isin(present)].head(_MOST_LISTED).to_dict("records")
+        rows = found[~found.rollout_id.isin(present)].head(parts.MOST_LISTED).to_dict("records")
         names = {row["rollout_id"]: responses.describe(profile, row) for row in rows}
 
         def add(rollout_id: str) -> None:

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from ...workbench.storage.run import Run
+from ..terminal import INTERVALS
 from ..views import markup, overview
 from ..views.report import report_html
 from . import address, parts
@@ -24,7 +25,7 @@ def show_overview(run: Run) -> None:
     for warning in run.record["warnings"]:
         st.warning(plain(warning), icon=":material/warning:")
     if overview.highlights(run):
-        st.html(overview.highlight_cards(run) + markup.note(overview.INTERVALS))
+        st.html(overview.highlight_cards(run) + markup.note(INTERVALS))
     recovery, passing = st.columns(2)
     with recovery:
         if chart := overview.recovery_chart(run):

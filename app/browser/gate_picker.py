@@ -6,7 +6,7 @@ import numpy as np
 import streamlit as st
 
 from ...experiments.draft import Draft
-from ...workbench.gate import GATE_KINDS, MEASURE_NAMES, Gate
+from ...workbench.gate import GATE_KINDS, MEASURE_NAMES, ONE_MODEL_KINDS, Gate
 from ..views import dataset
 
 _FIRST_LEVELS = {"disagree": True, "random": 0.3, "log_ratio": "p30"}
@@ -17,7 +17,7 @@ def pick_gate(draft: Draft, last: str, levels: dict[str, Gate], key: str, column
 
     `last` is the kind to start on, and `levels` has where each kind was left.
     """
-    kinds = [own for own in GATE_KINDS if draft.has_rl or own in ("entropy", "surprisal", "random")]
+    kinds = GATE_KINDS if draft.has_rl else ONE_MODEL_KINDS
     first = next((number for number, own in enumerate(kinds) if own == last), 0)
     kind = columns[0].selectbox("Gate", kinds, first, MEASURE_NAMES.__getitem__, key=f"{key}/kind")
     start = levels.get(kind) or Gate.of(**{kind: _FIRST_LEVELS.get(kind, "p70")})

@@ -23,7 +23,7 @@ class Library:
         self.root = root.parent if is_run else root
         found = sorted(_runs_in(self.root, 1 if is_run else _DEPTH), key=_changed, reverse=True)
         found = list(dict.fromkeys([root, *found])) if is_run else found
-        self.folders = {path.relative_to(self.root).as_posix(): path for path in found}
+        self.folders = {self.name_of(path): path for path in found}
         """By name, newest first."""
 
     def new_folder(self, name: str) -> Path:

@@ -16,7 +16,7 @@ from ..jobs import launcher
 from ..jobs.job import Job
 from ..map_plots import clickable
 from ..plots import draw
-from ..views import markup, reproduction
+from ..views import markup, overview, reproduction
 from ..views.spreadsheet import as_csv
 from . import address
 from .library import status_of
@@ -24,6 +24,8 @@ from .notices import attempt, plain
 
 Chart = dict[str, Any]
 Point = dict[str, Any]
+MOST_LISTED = 500
+"""Options of a select box. More would slow every rerun."""
 _TOO_LARGE_FOR_CSV = {"tokens", "vocabulary", "tokenizer", "corrections", "top_tokens"}
 _PLOT_OPTIONS = {"displaylogo": False, "modeBarButtons": [["toImage", "resetScale2d"]]}
 
@@ -83,6 +85,21 @@ def show_findings(entry: dict[str, Any], at_once: Collection[int] | None = None)
 def show_step(run: Run, entry: dict[str, Any]) -> None:
     if show_findings(entry):
         show_charts(entry["charts"], f"{run.folder}/{entry['id']}")
+
+
+def show_topic(
+    run: Run,
+    topic: str,
+    show: Callable[[Run, dict[str, Any]], None],
+    more: dict[str, str],
+    python: Callable[[str], Sequence[str]] = lambda step_id: (),
+) -> None:
+    """A page of one topic's steps: the chosen one, how to reproduce it, and those in `more`."""
+    if entries := overview.steps_on(run, topic):
+        entry = pick_step(entries)
+        show(run, entry)
+        show_reproduction(run, [entry["id"]], python(entry["id"]))
+    offer_more(run, more)
 
 
 def pick_step(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 import streamlit as st
 
 from ...experiments import live
+from ...experiments.stored import prompt_of
 from ...workbench.errors import InputError
 from ...workbench.prompts import Prompt
 from ...workbench.storage.run import LIVE, Run
@@ -71,9 +72,8 @@ def _show_form(run: Run, shown: dict[str, Any], key: str) -> None:
         )
     )
     prompts = {"Just as typed": Prompt(), "As a chat turn": Prompt(chat=True)}
-    if own := next((entry["prompt"] for entry in run.record["steps"] if entry["prompt"]), None):
-        used = Prompt(**{name: own[name] for name in own if name != "chat_template"})
-        prompts = {"In the run's prompt": used} | prompts
+    if entry := next((entry for entry in run.record["steps"] if entry["prompt"]), None):
+        prompts = {"In the run's prompt": prompt_of(entry)} | prompts
     sent = next(
         (n for n, p in enumerate(prompts.values()) if shown and p == Prompt(**shown["prompt"])), 0
     )

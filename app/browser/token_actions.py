@@ -6,11 +6,12 @@ import streamlit as st
 
 from ...experiments import choices, live
 from ...experiments.stored import finished
+from ...workbench.models.spec import other_role
 from ...workbench.statistics import Estimate
 from ...workbench.storage.run import Run
 from ..spelling import label
 from ..views import markup, switches
-from ..views.profiled import NAMES, OTHER, Profiled, Response, verdict
+from ..views.profiled import NAMES, Profiled, Response, verdict
 from . import address, parts
 from .circuits_page import show_circuit_step
 from .job_panel import ask, live_result
@@ -62,7 +63,7 @@ def show_actions(profile: Profiled, response: Response, position: int) -> None:
 def show_context(profile: Profiled, response: Response) -> None:
     """The other model's response to the same problem, and the problem's minimal fix."""
     run, problem_id = profile.run, response.rollout["problem_id"]
-    other = NAMES[OTHER[response.rollout["policy"]]]
+    other = NAMES[other_role(response.rollout["policy"])]
     if counterpart := profile.counterpart(response.rollout["rollout_id"]):
         title = f"What {'the ' * (other == 'base')}{other} wrote, with the same draws"
         is_short = len(counterpart["text"]) < _CHARACTERS_SHOWN_AT_ONCE

@@ -17,8 +17,6 @@ from .notices import plain
 from .token_actions import show_actions, show_context
 from .token_panel import token_panel
 
-_MOST_LISTED = 500
-
 
 def show_tokens(run: Run) -> None:
     if not (ids := profile_ids(run)):
@@ -70,9 +68,11 @@ def _filtered(profile: Profiled) -> list[str]:
         "Text", placeholder="In the response or question", key=f"{key}/text", **kept
     )
     found = responses.find(profile, order, outcome, problem, text or "")
-    listed = f", of which the first {_MOST_LISTED} are listed" * (len(found) > _MOST_LISTED)
+    listed = f", of which the first {parts.MOST_LISTED} are listed" * (
+        len(found) > parts.MOST_LISTED
+    )
     st.caption(f"{len(found):,} of {counted(len(profile.index), 'response')}{listed}")
-    linked, ids = address.get("response") or "", found.index[:_MOST_LISTED].tolist()
+    linked, ids = address.get("response") or "", found.index[: parts.MOST_LISTED].tolist()
     return [linked, *ids] if linked in profile.index.index and linked not in ids else ids
 
 

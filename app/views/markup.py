@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...workbench.errors import counted
 from ..spelling import label, marked_pieces, pieces, visible
 from .profiled import verdict
 from .token_view import Spell
@@ -98,14 +99,13 @@ def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell)
         else escaped(piece)
         for at, piece in enumerate(pieces(spell(fix["token_ids"])))
     )
-    count = len(swaps)
     chances = (
         f"Sampling on from the fix, the base is right in {fix['chance_with']:.0%}, against "
         f"{fix['chance_without']:.0%} without it."
     )
     return side_by_side(
         column(f"The base, greedily: {outcome(failed)}", "".join(failure), "base"),
-        column(f"With {count} token{'s' * (count > 1)} from RL: ✓ right", "".join(fixed)),
+        column(f"With {counted(len(swaps), 'token')} from RL: ✓ right", "".join(fixed)),
     ) + ("" if pd.isna(fix["chance_with"]) else note(chances))
 
 

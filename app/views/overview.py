@@ -18,7 +18,6 @@ Entry = dict[str, Any]
 # These measure both models on the same problems, so their figures agree with each other.
 _BOTH_MODELS = ("cross_sample", "gain_sources", "sample")
 _SAMPLED_BY = ("pair", "problems", "sampling", "greedy", "direction")
-INTERVALS = "Brackets hold 95% intervals: over problems, or over the continuations of one token."
 
 
 def topic_of(entry: Entry) -> str:
@@ -56,11 +55,9 @@ def highlights(run: Run) -> list[dict[str, Any]]:
 def figure_text(highlight: dict[str, Any]) -> tuple[str, str]:
     """Its value, and its interval if it has one."""
     value, low, high = (highlight["figure"][part] for part in ("value", "low", "high"))
-    scale, style, unit = {"share": (100, "z.1f", "%"), "points": (100, "+z.1f", " points")}.get(
-        highlight["unit"], (1, ".3g", "")
-    )
-    interval = "" if low is None else f"({scale * low:{style}} to {scale * high:{style}})"
-    return f"{scale * value:{style}}{unit}", interval
+    style, unit = {"share": ("z.1f", "%"), "points": ("+z.1f", " points")}[highlight["unit"]]
+    interval = "" if low is None else f"({100 * low:{style}} to {100 * high:{style}})"
+    return f"{100 * value:{style}}{unit}", interval
 
 
 def highlight_cards(run: Run) -> str:

@@ -12,11 +12,11 @@ import pyarrow as pa
 from ...experiments.steps import Profile
 from ...experiments.stored import entry_of, options_of
 from ...workbench.errors import InputError, suggest
+from ...workbench.models.spec import other_role
 from ...workbench.storage.run import Run
 from .catalog import listed, rows_in, whole
 
 NAMES = {"base": "base", "rl": "RL"}
-OTHER = {"base": "rl", "rl": "base"}
 USUAL_CUTOFF: float = Profile.model_fields["cutoff"].default
 
 
@@ -64,7 +64,7 @@ class Profiled:
     def _counterpart(self, rollout_id: str) -> dict[Any, Any] | None:
         """The other model's response to the same problem, with the same draws."""
         rollout, every = self.index.loc[rollout_id].to_dict(), listed(self.run)
-        other = written_by(OTHER[rollout["policy"]], rollout)
+        other = written_by(other_role(rollout["policy"]), rollout)
         return whole(self.run, every.loc[[other]])[other] if other in every.index else None
 
     def spell(self, ids: Iterable[int]) -> list[bytes]:

@@ -8,9 +8,10 @@ from typing import Any
 from plotly.offline import get_plotlyjs
 
 from ...workbench.errors import InputError
-from ...workbench.storage.files import atomic
+from ...workbench.storage.files import already_there, atomic
 from ...workbench.storage.run import Run
 from ..plots import draw
+from ..terminal import INTERVALS
 from . import markup, overview, switches
 from .document import document, embedded_figure, embedded_view
 from .markup import escaped, tag
@@ -32,10 +33,7 @@ def report(
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"{out} is not an HTML file's name. Give one that ends in .html.")
     if out.exists() and not overwrite:
-        raise InputError(
-            f"{out} already exists. Choose another name, or replace it: --force, or "
-            "`overwrite=True`."
-        )
+        raise already_there(out)
     page = report_html(run, responses)
     with atomic(out, unlocked=True) as partial:
         partial.write_text(page, encoding="utf-8")
@@ -60,7 +58,7 @@ def _summary(run: Run) -> Iterator[str]:
     yield from (tag("div", "warning", escaped(own)) for own in run.record["warnings"])
     yield overview.highlight_cards(run)
     yield markup.sentences(f"{own['id']}: {said}" for own, said in overview.key_findings(run))
-    yield markup.note(overview.INTERVALS)
+    yield markup.note(INTERVALS)
     yield _figures([c for c in (overview.recovery_chart(run), overview.pass_at_k_chart(run)) if c])
 
 

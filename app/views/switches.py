@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from ...experiments.steps.sample import LABELS
 from ...experiments.stored import finished
 from ...workbench.errors import counted
+from ...workbench.models.spec import other_role
 from ...workbench.storage.run import Run
 from . import markup
 from .catalog import listed, whole
-from .profiled import NAMES, OTHER, spell
+from .profiled import NAMES, spell
 from .token_view import Spell
 
 
@@ -24,7 +26,7 @@ def triples(run: Run, step_id: str, policy: str) -> pd.DataFrame:
     table = table[list(names)].rename(columns=names)
     primary = primary_of(policy)
     turned = (table.mixed != table[primary]) & (table.mixed == (primary == "base"))
-    follows = table.mixed == table[OTHER[primary]]
+    follows = table.mixed == table[other_role(primary)]
     table = table.assign(turned=turned, follows=follows).reset_index()
     return table.sort_values(["turned", "follows"], ascending=False, kind="stable")
 
@@ -40,7 +42,7 @@ def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_inde
     found = whole(run, rows[rows.policy.isin(["base", policy, "rl"])]).values()
     by_policy = {row["policy"]: row for row in found}
     base, rl = (plain_column(by_policy[role]) for role in NAMES)
-    mixed, donor = by_policy[policy], OTHER[primary_of(policy)]
+    mixed, donor = by_policy[policy], other_role(primary_of(policy))
     is_random = "any_of_top" in policy
     taken = counted(len(mixed["switch_positions"]), "token")
     title = f"Mixed, {taken} {'at random' if is_random else f'from {NAMES[donor]}'}"
@@ -56,7 +58,7 @@ def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_inde
 
 
 def plain_column(rollout: dict[Any, Any]) -> str:
-    title = f"{ {'base': 'Base', 'rl': 'RL'}[rollout['policy']] }: {markup.outcome(rollout)}"
+    title = f"{LABELS[rollout['policy']]}: {markup.outcome(rollout)}"
     return markup.column(title, markup.escaped(rollout["text"]), rollout["policy"])
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...interventions.exports.card import describe
-from ...interventions.exports.containers import Container, remove
+from ...interventions.exports.containers import Container, remove, usual_container
 from ...interventions.exports.dataset import origin_of, write_dataset
 from ...interventions.exports.formats import Format
 from ...interventions.exports.gating import NothingToKeep, gate_shares, share_chart
@@ -47,8 +47,7 @@ class Export(TeachingStep):
     def run(self, context: "Context") -> Outcome:
         rollouts = context.plain_rollouts("base")
         table, notes = self._corrections(context, rollouts), context.exclusion_note()
-        usual = {"reasonmaxxer": "json", "verl": "parquet"}.get(self.format, "jsonl")
-        file = f"exports/{self.id}.{self.format}.{self.container or usual}"
+        file = f"exports/{self.id}.{self.format}.{self.container or usual_container(self.format)}"
         try:
             context.save("gate_shares", shares := gate_shares(table))
             evidence = self._evidence(context, table, notes)

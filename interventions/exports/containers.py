@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...workbench.errors import InputError
-from ...workbench.storage.files import atomic, atomic_folder
+from ...workbench.storage.files import already_there, atomic, atomic_folder
 from .gating import Row
 
 Container = Literal["json", "jsonl", "parquet", "datasets"]
@@ -25,6 +25,10 @@ def container_of(path: Path) -> Container:
     return by_ending.get(ending, "datasets")
 
 
+def usual_container(format: str) -> str:
+    return {"reasonmaxxer": "json", "verl": "parquet"}.get(format, "jsonl")
+
+
 def card_path(path: Path) -> Path:
     is_folder = container_of(path) == "datasets"
     return path / "README.md" if is_folder else path.with_name(f"{path.name}.md")
@@ -37,10 +41,7 @@ def require_free(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is a file, and this export is a folder. Choose a new name.")
     taken = [own for own in (path, card_path(path)) if own.is_file() or any(own.glob("*"))]
     if taken and not overwrite:
-        raise InputError(
-            f"{taken[0]} already exists. Choose another name, or replace it: --force, or "
-            "`overwrite=True`."
-        )
+        raise already_there(taken[0])
 
 
 def write(rows: list[Row], path: Path, card: str, under: str | None, overwrite: bool) -> None:

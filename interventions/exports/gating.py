@@ -80,11 +80,13 @@ def marked(
     gate = gate.calibrated(every)
     for row, measure in zip(rows, measures, strict=True):
         row["decisions"] = np.flatnonzero(gate.fires(measure)).tolist()
-    confirmed = {} if evidence is None else _confirmed(evidence)
-    for row in () if evidence is None else rows:
+    if evidence is None:
+        return curation.apply(rows), gate, every
+    confirmed = _confirmed(evidence)
+    for row in rows:
         row["decisions"] = [p for p in row["decisions"] if (row["rollout_id"], p) in confirmed]
     rows = curation.apply(rows)
-    for row in () if evidence is None else rows:
+    for row in rows:
         row["evidence"] = [
             confirmed.get((row["rollout_id"], p), dict.fromkeys(_EVIDENCE) | {"position": p})
             for p in row["decisions"]

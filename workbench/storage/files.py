@@ -55,6 +55,12 @@ def _mark(unique: bool) -> str:
     return f".{uuid4().hex[:8]}" if unique else ""
 
 
+def already_there(path: Path) -> InputError:
+    return InputError(
+        f"{path} already exists. Choose another name, or replace it: --force, or `overwrite=True`."
+    )
+
+
 def unwritable(path: Path, error: OSError) -> InputError:
     return InputError(
         f"{path} cannot be written ({error.strerror or error}). Free some space or choose "
