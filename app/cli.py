@@ -56,7 +56,7 @@ def demo(
 def init(
     recipe: Annotated[
         str,
-        typer.Argument(help="demo, circuit, memorisation, correct, simplerl and others."),
+        typer.Argument(help="demo, circuit, weights, correct, simplerl and others."),
     ] = "demo",
     out: Annotated[Path, typer.Option(help="The file to write.")] = Path("experiment.yaml"),
 ) -> None:
@@ -183,6 +183,35 @@ def report(
     from .views.report import report
 
     print(f"Wrote {report(folder, out, responses=responses, overwrite=force)}")
+
+
+@cli.command()
+def edit(
+    base: ModelName,
+    rl: ModelName,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    keys: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="What to keep of RL's update: rank=1, layers=0-9, modules=mlp, scale=0.5, "
+            "mask.largest=0.1, rescale=true, start=MODEL.",
+        ),
+    ] = None,
+    dtype: Annotated[str, typer.Option(help="float32, bfloat16 or float16.")] = "float32",
+    force: Force = False,
+) -> None:
+    """Save an edit of RL's update as an ordinary checkpoint. Loads no model."""
+    from ..experiments.config_file import assigned
+    from ..interventions.weight_editing import save_edit
+    from ..workbench import progress
+    from ..workbench.models.pair import ModelPair
+    from ..workbench.models.spec import Edit
+
+    chosen = Edit.of(**assigned(keys or ()))
+    with progress.shown():
+        pair = ModelPair.load(_model(base), _model(rl), dtype="float32")
+        print(f"Wrote {save_edit(pair, chosen, out, dtype=dtype, overwrite=force)}")
 
 
 @cli.command()

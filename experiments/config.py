@@ -69,6 +69,8 @@ def _changes(own: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
 def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
     """Validate a config whose paths are relative to `folder`."""
     settings = _validated(Experiment, {k: v for k, v in raw.items() if k != "steps"}, folder, "")
+    models = {name: spec.placed(settings.pair.rl) for name, spec in settings.models.items()}
+    settings = settings.model_copy(update={"models": models})
     steps, trained, entries = [], list[str](), step_entries(raw)
     trainings = {options["id"] for name, options in entries if name == "train"}
     for name, options in entries:
@@ -80,6 +82,9 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
         if name == "compare" and not options.get("models"):
             options = options | {"models": list(trained or settings.models)}
         step = _validated(CATALOG[name], options, folder, f"steps.{options['id']}")
+        if step.pair and step.pair.rl:
+            own = step.pair.model_copy(update={"rl": step.pair.rl.placed(settings.pair.rl)})
+            step = step.model_copy(update={"pair": own})
         if step.needs_problems and not (step.problems or settings.problems):
             raise InputError(
                 f"The step '{step.id}' needs problems, and the config has none. "

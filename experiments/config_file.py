@@ -1,7 +1,8 @@
 """Reading a config file, and changing keys of it from outside."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from glob import glob
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel
 from ..workbench.errors import InputError, suggest
 from .config import Experiment, parse_experiment, step_entries
 
-_PATH_KEYS = ("path", "problems", "base", "rl", "contrasts")
+_PATH_KEYS = ("path", "problems", "base", "rl", "contrasts", "checkpoints", "mask", "start")
 
 
 def load_experiment(
@@ -27,10 +28,14 @@ def load_experiment(
         is_path = (key.split(".")[-1] in _PATH_KEYS or key.startswith("models.")) and isinstance(
             value, str
         )
-        if is_path and not (folder / value).exists() and Path(value).exists():
+        if is_path and not _is_in(folder, value) and _is_in(Path(), value):
             value = str(Path(value).resolve())
         _assign(raw, key, value)
     return parse_experiment(raw, folder)
+
+
+def _is_in(folder: Path, path: str) -> bool:
+    return (folder / path).exists() or bool(glob(path, root_dir=folder))  # noqa: PTH207
 
 
 def parse_assignment(assignment: str) -> tuple[str, Any]:
@@ -42,6 +47,14 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
         return key.strip(), yaml.load(value, _Loader)
     except yaml.YAMLError:
         return key.strip(), value
+
+
+def assigned(assignments: Iterable[str]) -> dict[str, Any]:
+    """The mapping that some `key.path=value` spell out."""
+    raw: dict[str, Any] = {}
+    for key, value in map(parse_assignment, assignments):
+        _assign(raw, key, value)
+    return raw
 
 
 class _Loader(yaml.SafeLoader):
@@ -92,7 +105,7 @@ def read_yaml(text: str | bytes, path: str) -> dict[str, Any]:
 def _assign(raw: dict[str, Any], dotted: str, value: Any) -> None:
     *route, last = dotted.split(".")
     target = raw
-    if route[:1] == ["steps"]:
+    if route[:1] == ["steps"] and "steps" in raw:
         by_id = {options["id"]: options for entry in raw["steps"] for options in entry.values()}
         step_id = [*route, last][1]
         if step_id not in by_id:

@@ -4,6 +4,7 @@ Every result is a shard named by the hash of its inputs. Asking for one that exi
 """
 
 import copy
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -19,7 +20,9 @@ from ..probes.token_profile import profile_with_progress
 from ..workbench import progress
 from ..workbench.engine.policy import Policy
 from ..workbench.errors import InputError, counted
+from ..workbench.models.derived import Derived
 from ..workbench.models.pair import ModelPair
+from ..workbench.models.saving import is_saved, save_model
 from ..workbench.models.spec import Role
 from ..workbench.models.vocabulary import token_bytes
 from ..workbench.problems.reader import Problem
@@ -97,6 +100,14 @@ class Context:
         for name, frame in tables._asdict().items():
             self.save(name, frame)
 
+    def save_model(self, name: str, model: Derived) -> str:
+        """Write an edit or a forecast as a checkpoint. Returns its place in the run."""
+        place = f"models/{self.step_id}/{re.sub(r'[^A-Za-z0-9_.+-]', '-', name)}"
+        if not is_saved(model, self.folder / place, "float32"):
+            save_model(model, self.pair.tokenizer, self.folder / place, "float32", overwrite=True)
+            self.computed = True
+        return place
+
     def in_parts(
         self,
         table: str,
@@ -113,7 +124,7 @@ class Context:
         task, parts = self.task, []
         most = min(_CONTINUATIONS_PER_SHARD, _CONTINUED_TOKENS // task.sampling.max_new_tokens)
         size = max(1, most // responses_each)
-        shared = [self.pair.fingerprint(*self.pair.checkpoints), self._how_sampled(), options]
+        shared = [self.pair.fingerprint(*self.pair.members), self._how_sampled(), options]
         problems = {
             p.id: (own, p.answer) for p, own in zip(task.problems, self.prompts, strict=True)
         }
@@ -218,7 +229,7 @@ class Context:
     def _trials(self, task: Task, trial: str, policies: Sequence[Policy]) -> pd.DataFrame:
         side = copy.copy(self)
         side._task, side.prompts, side._trial = task, task.encode(self.pair), trial
-        with progress.hushed() if policies[0].name not in self.pair.checkpoints else nullcontext():
+        with progress.hushed() if policies[0].name not in self.pair.members else nullcontext():
             rollouts = side.rollouts(policies)
         self.computed |= side.computed
         return rollouts

@@ -23,5 +23,7 @@ def recipe_text(name: str) -> str:
     """A recipe that runs from any folder: paths to bundled files are made absolute."""
     text = recipe_path(name).read_text(encoding="utf-8")
     return re.sub(
-        r"\.\./(demo/[\w.]+)", lambda found: json.dumps(str(_FOLDER.parent / found[1])), text
+        r"\.\./(demo/[\w.]+|\.\./checkpoints/[\w*-]+)",
+        lambda found: json.dumps(str((_FOLDER / found[0]).resolve())),
+        text,
     )

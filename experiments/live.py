@@ -80,7 +80,7 @@ def _plan(
     for _, context in plan.steps if "profile" in request else ():
         context.chooser.stored = partial(Run.open(folder.parents[1]).table, step=request["profile"])
         for role, fingerprint in request["models"].items():
-            if (model := context.pair.checkpoints[role]).fingerprint != fingerprint:
+            if (model := context.pair.members[role]).fingerprint != fingerprint:
                 raise InputError(
                     f"{model.spec} is no longer the model that made this run. Put that one back, "
                     "or run the config again."

@@ -91,7 +91,10 @@ class Plan:
 
     def _named(self, name: str) -> ModelSpec:
         if name not in self._trainings:
-            return self._experiment.models[name]
+            spec, others = self._experiment.models[name], self._experiment.models
+            if spec.edit and spec.path != name and spec.path in others:
+                return others[spec.path].edited(spec.edit)
+            return spec
         training = self._trainings[name]
         if name in self._trained:
             return ModelSpec(path=str(self._folder.resolve() / training.adapter))
@@ -102,7 +105,7 @@ class Plan:
 
         if spec.rl and (name := spec.rl.path) in (*self._trainings, *self._experiment.models):
             stands_in = name in self._trainings.keys() - self._trained
-            named = self._named(name)
+            named = self._named(name).edited(None if stands_in else spec.rl.edit)
             named = named.model_copy(update={"device": spec.rl.device or named.device})
             changes = {"rl": named, "allow_identical": spec.allow_identical or stands_in}
             spec = spec.model_copy(update=changes)
@@ -128,7 +131,7 @@ class Plan:
         """Empty unless the step's own settings can give other responses than the experiment's."""
         experiment, read, own = self._experiment, self._problems.read, list[Any]()
         if step.pair and step.pair.on_cpu() != experiment.pair.on_cpu():
-            own.append(pair.fingerprint(*pair.checkpoints))
+            own.append(pair.fingerprint(*pair.members))
         if step.problems and not (
             experiment.problems and read(experiment.problems) == read(step.problems)
         ):

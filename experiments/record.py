@@ -55,13 +55,13 @@ def warnings_of(plan: Plan) -> list[str]:
 def models_of(context: Context) -> dict[str, Any]:
     return {
         role: {"source": str(c.spec), "commit": c.commit, "fingerprint": c.fingerprint}
-        for role, c in context.pair.checkpoints.items()
+        for role, c in context.pair.members.items()
     }
 
 
 def _pending(step: Step, context: Context, trainings: list[str]) -> dict[str, Any]:
     pair = context.pair
-    inputs: list[Any] = [step.name, step, pair.fingerprint(*pair.checkpoints), context.prompts]
+    inputs: list[Any] = [step.name, step, pair.fingerprint(*pair.members), context.prompts]
     inputs += trainings
     prompt = None
     if step.needs_problems:

@@ -6,6 +6,7 @@ from .cross_sampling import cross_sample as cross_sample
 from .exports.dataset import export as export
 from .exports.gating import gate_shares as gate_shares
 from .fixing import minimal_fix as minimal_fix
+from .forecasting import forecast as forecast
 from .forking import forks as forks
 from .handover import prefix_transfer as prefix_transfer
 from .patching import attribution_patch as attribution_patch
@@ -15,3 +16,5 @@ from .pivots import pivotal_tokens as pivotal_tokens
 from .training.job import train as train
 from .training.weighted_grpo import DivergenceWeightedGRPO as DivergenceWeightedGRPO
 from .verifying import verify as verify
+from .weight_editing import save_edit as save_edit
+from .weight_editing import weight_edits as weight_edits

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from ..workbench import progress, scores
 from ..workbench.charts import Chart, Series
 from ..workbench.engine.policy import Policy
-from ..workbench.engine.scoring import score
-from ..workbench.engine.session import running
+from ..workbench.engine.scoring import top_ids
 from ..workbench.errors import InputError, counted
 from ..workbench.models.pair import ModelPair, ModelSource
 from ..workbench.models.provenance import Provenance
@@ -76,10 +74,8 @@ def compare(pair: ModelPair, task: Task, models: Mapping[str, ModelSource]) -> C
 
 def require_unseen(pair: ModelPair, task: Task, models: Sequence[str]) -> None:
     task.require_answers("Comparing models")
-    for name in (own for own in pair.checkpoints if own in ("rl", *models)):
-        seen = set(
-            record.questions if (record := Provenance.of(pair.checkpoints[name].folder)) else ()
-        )
+    for name in (own for own in pair.members if own in ("rl", *models)):
+        seen = set(record.questions if (record := Provenance.of(pair.members[name].folder)) else ())
         if overlap := [p for p in task.problems if question_key(p.question) in seen]:
             raise InputError(
                 f"The model '{name}' was trained or validated on {len(overlap):,} of these "
@@ -88,7 +84,7 @@ def require_unseen(pair: ModelPair, task: Task, models: Sequence[str]) -> None:
 
 
 def compare_with(sampler: Sampler, models: Sequence[str]) -> Comparison:
-    pair, has_rl = sampler.pair, "rl" in sampler.pair.checkpoints
+    pair, has_rl = sampler.pair, "rl" in sampler.pair.members
     require_unseen(pair, sampler.task, models)
     names, rows, curves = ["base", *(["rl"] if has_rl else []), *models], [], []
     base = sampler[Policy("base")]
@@ -102,7 +98,7 @@ def compare_with(sampler: Sampler, models: Sequence[str]) -> Comparison:
         if name != "base":
             row |= scores.gain(base, own).columns("gain")
         if name in models:
-            if record := Provenance.of(pair.checkpoints[name].folder):
+            if record := Provenance.of(pair.members[name].folder):
                 row |= {"seconds": record.seconds, "tokens": record.tokens}
             if rl is not None:
                 row |= scores.gain(rl, own).columns("over_rl")
@@ -137,14 +133,9 @@ def _top_tokens(sampler: Sampler, name: str) -> pd.DataFrame:
 
 
 def _read(pair: ModelPair, name: str, texts: pd.DataFrame) -> pd.DataFrame:
-    def top(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        return {"top": logits[:, : pair.vocab_size].argmax(-1)}
-
-    model, found = pair.model(name), dict[int, np.ndarray]()
-    with progress.task(f"Reading {counted(len(texts), 'response')} with {name}"), running(model):
-        for scored in score([model], texts):
-            tops = scored.reduce(top)["top"]
-            found |= {row: tops[pairs] for row, pairs in scored.pairs_of.items()}
+    model = pair.model(name)
+    with progress.task(f"Reading {counted(len(texts), 'response')} with {name}"):
+        found = top_ids(model, texts)
     rows = [
         {"model": name, "problem_id": own, "top_ids": found[n]}
         for n, own in enumerate(texts.problem_id)

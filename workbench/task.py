@@ -69,8 +69,12 @@ class Task:
         if count > 1:
             raise InputError(f"{count} problems have the id '{repeated}'. Give each its own.")
 
+    @property
+    def is_graded(self) -> bool:
+        return self.grading.reward is not None or any(p.answer is not None for p in self.problems)
+
     def require_answers(self, purpose: str) -> None:
-        if self.grading.reward is None and all(p.answer is None for p in self.problems):
+        if not self.is_graded:
             raise InputError(
                 f"{purpose} needs graded responses, and no problem has an answer. Add answers "
                 "(`problems.answer_field` names their column), set `grading.reward`, or leave "

@@ -63,7 +63,7 @@ def explain(error: ValidationError, place: str = "", whole: str = "the config") 
 
 def listed(given: Any) -> Any:
     """Lets one item stand for a list of it."""
-    is_one = isinstance(given, str | dict) or not isinstance(given, Iterable)
+    is_one = isinstance(given, str | dict | BaseModel) or not isinstance(given, Iterable)
     return [given] if is_one else list(given)
 
 

@@ -1,15 +1,17 @@
 """The frame of every page: which run, and which page."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
 
+from ...experiments.steps import CATALOG
 from ...workbench.storage.run import RECORD, Run
 from ..jobs import launcher
 from ..palette import MODEL_COLOURS
 from ..views.styles import markup_style
-from . import address, runs_page
+from . import address, parts, runs_page
 from .circuits_page import show_circuits
 from .cross_sampling_page import show_cross_sampling
 from .decisions_page import show_decisions
@@ -22,25 +24,42 @@ from .notices import explained, plain, show_complaint
 from .playground_page import show_playground
 from .tokens_page import show_tokens
 
-_PAGES_OF_A_RUN: dict[str, tuple[str, Callable[[Run], None]]] = {
+_Page = tuple[str, Callable[[Run], None]]
+_HAND_MADE: dict[str, _Page] = {
     "Findings": ("lightbulb", show_overview),
     "Tokens": ("format_ink_highlighter", show_tokens),
     "Divergence": ("bar_chart", show_divergence),
     "Cross-sampling": ("shuffle", show_cross_sampling),
     "Decisions": ("alt_route", show_decisions),
     "Circuits": ("account_tree", show_circuits),
+}
+_LAST: dict[str, _Page] = {
     "Export": ("dataset", show_export),
     "Playground": ("edit_note", show_playground),
 }
-_ICONS = {name: icon for name, (icon, _) in _PAGES_OF_A_RUN.items()} | {"Runs": "play_circle"}
+_TOPIC_ICONS = {"Weights": "grid_on", "Trajectory": "timeline", "Representations": "scatter_plot"}
 # Streamlit would fetch one of its own icons from the web.
 _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16" fill="none" stroke-width="3">'
     f'<path d="M8 16V9L2 2" stroke="{MODEL_COLOURS["base"]}"/>'
     f'<path d="M8 9l6-7" stroke="{MODEL_COLOURS["rl"]}"/></svg>'
 )
-PAGES = tuple(_ICONS)
 _STYLE = markup_style() + Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+
+
+def pages() -> dict[str, _Page]:
+    """Every topic in the catalog has one. Unless made by hand, it shows findings and charts."""
+    plain_topics = [step.topic for step in CATALOG.values() if step.topic not in _HAND_MADE | _LAST]
+    plain_pages: dict[str, _Page] = {
+        topic: (_TOPIC_ICONS.get(topic, "query_stats"), partial(_show_topic, topic))
+        for topic in plain_topics
+    }
+    return _HAND_MADE | plain_pages | _LAST
+
+
+def _show_topic(topic: str, run: Run) -> None:
+    offers = {own.offer or name: name for name, own in CATALOG.items() if own.topic == topic}
+    parts.show_topic(run, topic, parts.show_step, offers)
 
 
 def show_app(root: Path) -> None:
@@ -49,7 +68,9 @@ def show_app(root: Path) -> None:
 
 
 def _show(library: Library) -> None:
-    page = next((own for own in PAGES if own == address.get("page")), PAGES[0])
+    of_a_run = pages()
+    icons = {name: icon for name, (icon, _) in of_a_run.items()} | {"Runs": "play_circle"}
+    page = next((own for own in icons if own == address.get("page")), "Findings")
     st.set_page_config(f"{page} · Forkpoint", _ICON, "wide", 250)
     st.html(f"<style>{_STYLE}</style>")
     st.sidebar.html('<div class="fp-brand">Forkpoint</div>')
@@ -61,7 +82,7 @@ def _show(library: Library) -> None:
     linked = address.get("run")
     with st.sidebar:
         name = address.pick("Run", list(library.folders), "run")
-        _show_pages(page)
+        _show_pages(icons, page)
     folder = library.folders[name]
     # One place for all that comes and goes above a page, so that the page is not drawn afresh.
     with st.container():
@@ -74,7 +95,7 @@ def _show(library: Library) -> None:
         if page == "Runs":
             runs_page.show_runs(library, name)
         elif (folder / RECORD).exists():
-            _PAGES_OF_A_RUN[page][1](open_run(folder))
+            of_a_run[page][1](open_run(folder))
         else:
             st.info("This run has no results yet. Each step's will appear as it ends.")
     if launcher.holds_models():
@@ -87,9 +108,9 @@ def _show(library: Library) -> None:
         )
 
 
-def _show_pages(current: str) -> None:
+def _show_pages(icons: dict[str, str], current: str) -> None:
     with st.container(key="pages", gap=None):
-        for page, icon in _ICONS.items():
+        for page, icon in icons.items():
             st.button(
                 page,
                 key=f"page/{page}",

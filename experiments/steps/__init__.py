@@ -8,6 +8,7 @@ from .circuit import CircuitStep
 from .compare import Compare
 from .cross_sample import CrossSample
 from .export import Export
+from .forecast import ForecastStep
 from .forks import Forks
 from .gain_sources import GainSourcesStep
 from .lens import LensStep
@@ -17,11 +18,15 @@ from .patch import AttributionPatch, Patch, PathPatch
 from .pivotal_tokens import PivotalTokens
 from .prefix_transfer import PrefixTransfer
 from .profile import Profile
+from .representations import RepresentationsStep
 from .reranking import Reranking
 from .sample import Sample
 from .step import Step, TeachingStep
 from .step_potential import StepPotential
 from .train import Train
+from .trajectory import TrajectoryStep
+from .weight_edits import WeightEditsStep
+from .weights import WeightsStep
 
 __all__ = ["CATALOG", "Compare", "Profile", "Step", "TeachingStep", "Train"]
 
@@ -32,6 +37,7 @@ CATALOG: dict[str, type[Step]] = {
         *(CrossSample, Extrapolate, Transfer, PrefixTransfer),
         *(Forks, PivotalTokens, StepPotential, MinimalFix),
         *(Patch, PathPatch, AttributionPatch, CircuitStep, LensStep, MemorisationStep),
+        *(WeightsStep, WeightEditsStep, TrajectoryStep, ForecastStep, RepresentationsStep),
         *(Export, Train, Compare),
     )
 }

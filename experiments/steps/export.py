@@ -76,7 +76,7 @@ class Export(TeachingStep):
     def _corrections(self, context: "Context", rollouts: pd.DataFrame) -> pd.DataFrame:
         from ...interventions.correction_data import select, with_measures
 
-        pair, with_rl = context.pair, self.reads_rl("rl" in context.pair.checkpoints)
+        pair, with_rl = context.pair, self.reads_rl("rl" in context.pair.members)
         selected = select(rollouts, self.max_problems, self.keep_shortest)
         inputs = selected[
             ["rollout_id", "prompt_ids", "token_ids", "finish", "correct", "advantage"]

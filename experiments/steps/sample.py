@@ -28,7 +28,7 @@ class Sample(Step):
         context.pair.require(self.policy or "base")
 
     def run(self, context: "Context") -> Outcome:
-        roles = [self.policy] if self.policy else list(context.pair.checkpoints)
+        roles = [self.policy] if self.policy else list(context.pair.members)
         rollouts = {role: context.plain_rollouts(role) for role in roles}
         return Outcome(
             {role: outcome_figures(own) for role, own in rollouts.items()},

@@ -36,7 +36,9 @@ class Outcome:
 class Step(Value):
     name: ClassVar[str]
     topic: ClassVar[str]
-    """Its page of the app, and its part of the report."""
+    """Its page of the app, and its part of the report. A new topic makes a new page."""
+    offer: ClassVar[str] = ""
+    """What it gives, for that page to offer it to a run that lacks it."""
     key_finding: ClassVar[int] = 0
     """Which of its findings stands for it in a summary of the run."""
     usual_part: ClassVar[str] = ""

@@ -41,7 +41,7 @@ def export(
 def origin_of(pair: "ModelPair | None", task: Task | None) -> Origin:
     origin = Origin()
     if pair:
-        origin.models = {role: str(own.spec) for role, own in pair.checkpoints.items()}
+        origin.models = {role: str(own.spec) for role, own in pair.members.items()}
         origin.base = pair.spec.base
         origin.find_tokenizer = lambda: pair.tokenizer
     if task:

@@ -62,7 +62,7 @@ class TrainOptions(Value):
         pair.require(*self.roles)
         task.require_answers("Training")
         self.split(task)
-        if pair.checkpoints["base"].adapted:
+        if pair.members["base"].adapted:
             raise InputError(
                 "The base is itself an adapter, so a new one would not load on it. Merge it, save "
                 "the whole model, and use that as `pair.base`."

@@ -10,7 +10,7 @@ import yaml
 from streamlit.testing.v1 import AppTest
 
 import forkpoint as fp
-from forkpoint.app.browser.shell import PAGES
+from forkpoint.app.browser.shell import pages
 from forkpoint.app.jobs import launcher, worker
 from forkpoint.experiments.choices import Choices, Settings
 
@@ -26,6 +26,9 @@ def jobs_run_here(monkeypatch):
 
     monkeypatch.setattr(launcher, "start_live", start)
     monkeypatch.setattr(launcher, "start_experiment", lambda job, c: start(job, {"config": c}))
+
+
+PAGES = [*pages(), "Runs"]
 
 
 def opened(folder, page="Findings", **params):

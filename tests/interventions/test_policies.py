@@ -171,7 +171,7 @@ def test_the_shift_on_the_base_is_rl_and_on_a_third_model_follows_its_formula(tm
     )
     weights = [third[letter] * (RL[">"][letter] / BASE[">"][letter]) ** 2 for letter in "abc"]
     assert_drawn_from(rollouts, table.policy[1], weights)
-    assert list(pair.checkpoints) == ["base", "rl"]
+    assert list(pair.members) == ["base", "rl"]
 
 
 def test_a_third_model_may_have_another_architecture_but_not_other_tokens(

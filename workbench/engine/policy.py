@@ -28,9 +28,12 @@ class Blend:
 
     anchor: str
     weight: float
+    shift: tuple[str, str] = ("base", "rl")
+    """The models in place of those two."""
 
     def __str__(self) -> str:
-        return f"({self.anchor}{self.weight:+.10g}*shift)"
+        between = "" if self.shift == ("base", "rl") else "({},{})".format(*self.shift)
+        return f"({self.anchor}{self.weight:+.10g}*shift{between})"
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,10 @@ class Policy:
 
     @property
     def roles(self) -> tuple[str, ...]:
-        return (self.primary,) if self.is_plain else (*sorted({"base", "rl", self.primary}),)
+        if self.is_plain:
+            return (self.primary,)
+        others = self.instead.shift if isinstance(self.instead, Blend) else ("base", "rl")
+        return (*sorted({*others, self.primary}),)
 
     @property
     def name(self) -> str:

@@ -93,6 +93,20 @@ def log_probs(model: Model, texts: Sequence[tuple[Ids, Ids]]) -> list[Float[np.n
     return found
 
 
+def top_ids(model: Model, texts: pd.DataFrame) -> list[Int[np.ndarray, " pos"]]:
+    """For each rollout, the model's top token at each position."""
+
+    def figures(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        return {"top": logits[:, : model.vocab_size].argmax(-1)}
+
+    found: dict[int, np.ndarray] = {}
+    with running(model):
+        for scored in score([model], texts):
+            tops = scored.reduce(figures)["top"]
+            found |= {row: tops[pairs] for row, pairs in scored.pairs_of.items()}
+    return [found[row] for row in range(len(texts))]
+
+
 def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
     """Run the models over the rollouts, a few at a time, in the order that shares the most."""
     prompts, responses = rollouts.prompt_ids.tolist(), rollouts.token_ids.tolist()

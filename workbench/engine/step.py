@@ -51,7 +51,7 @@ class Step:
         if (source, stream) not in self._results:
             if isinstance(source, Blend):
                 rows = self._contexts(lambda policy: policy.instead == source)
-                anchor, rl, base = (self._of(role, rows) for role in (source.anchor, "rl", "base"))
+                anchor, base, rl = (self._of(own, rows) for own in (source.anchor, *source.shift))
                 logits = anchor.add_(rl.sub_(base), alpha=source.weight)
             else:
                 rows, logits = self._rows[source], self._logits[source]

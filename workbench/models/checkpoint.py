@@ -66,6 +66,12 @@ class Checkpoint:
     def recorded_base(self) -> str | None:
         return self.adapter_config.get("base_model_name_or_path")
 
+    def misfit(self, cause: str) -> InputError:
+        return InputError(
+            f"The adapter {self.spec} does not fit the base model: {cause}. Use the base that "
+            f"it was trained on (it names {self.recorded_base or 'none'})."
+        )
+
     @cached_property
     def config(self) -> Any:
         if self.adapted:

@@ -21,6 +21,11 @@ def choose_device(name: str) -> torch.device:
         ) from error
 
 
+def with_float64(device: torch.device) -> torch.device:
+    """This device, or the host if it has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def total_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory

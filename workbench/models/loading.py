@@ -1,6 +1,8 @@
 """Turning a checkpoint into a transformers model, with nothing left to chance."""
 
+import copy
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +11,8 @@ from transformers.utils import logging
 
 from ..errors import InputError, first_line
 from .checkpoint import Checkpoint
-from .weights import open_tensors
+from .derived import Derived
+from .tensors import TensorFiles
 
 
 def load_module(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
@@ -20,15 +23,19 @@ def load_module(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device
 
 
 def _load_whole(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
-    with open_tensors(checkpoint):
-        pass  # Fetches the files, and names a damaged one.
+    if isinstance(checkpoint, Derived):
+        tensors = {key: tensor.to(device) for key, tensor in checkpoint.weights.each(dtype)}
+        given = {"config": copy.deepcopy(checkpoint.config), "state_dict": tensors}
+        load = partial(type(checkpoint.skeleton).from_pretrained, None, **given)
+    else:
+        TensorFiles(checkpoint.weight_files())  # Fetches the files, and names a damaged one.
+        load = partial(AutoModelForCausalLM.from_pretrained, checkpoint.folder)
     capped = getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None)
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        module, report = AutoModelForCausalLM.from_pretrained(
-            checkpoint.folder,
+        module, report = load(
             dtype=dtype,
             device_map={"": device},
             attn_implementation="eager" if capped else None,
@@ -53,14 +60,7 @@ def _load_whole(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device
 def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
     from peft import PeftConfig, PeftModel, get_peft_model_state_dict
 
-    def misfit(cause: str) -> InputError:
-        return InputError(
-            f"The adapter {adapter.spec} does not fit the base model: {cause}. Use the base that "
-            f"it was trained on (it names {adapter.recorded_base or 'none'})."
-        )
-
-    with open_tensors(adapter) as tensors:
-        stored = set(tensors)
+    stored = set(TensorFiles(adapter.weight_files()).shapes)
     try:
         if PeftConfig.from_pretrained(str(adapter.folder)).is_prompt_learning:
             raise InputError(
@@ -73,11 +73,13 @@ def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
     except InputError:
         raise
     except (ValueError, RuntimeError, KeyError, TypeError) as error:
-        raise misfit(first_line(error).rstrip(":")) from error
+        raise adapter.misfit(first_line(error).rstrip(":")) from error
     # peft skips a tensor that it has no place for, and keeps a fresh one where none is stored.
     expected = set(get_peft_model_state_dict(tuned, save_embedding_layers=False))
     if unmatched := sorted((expected - stored) | {k for k in stored - expected if "lora_" in k}):
-        raise misfit(f"{len(unmatched)} tensors have no counterpart, such as {unmatched[0]}")
+        raise adapter.misfit(
+            f"{len(unmatched)} tensors have no counterpart, such as {unmatched[0]}"
+        )
     if not merge:  # Half precision would round part of the update away.
         return tuned.get_base_model()
     head, embedding = module.get_output_embeddings(), module.get_input_embeddings()

@@ -3,6 +3,7 @@
 import copy
 import threading
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -88,6 +89,13 @@ class Model:
     @cached_property
     def layout(self) -> Layout:
         return find_layout(self.module)
+
+    def readout(self) -> "Model":
+        """A copy that can only turn final states into logits, and so holds only the head."""
+        head, light = self.module.get_output_embeddings(), copy.copy(self)
+        light.module = SimpleNamespace(get_output_embeddings=lambda: head)
+        vars(light).pop("layout", None)
+        return light
 
     def twin(self) -> Any:
         """A second module over the same weights, for libraries that rewire what they wrap."""

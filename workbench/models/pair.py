@@ -1,10 +1,11 @@
 """A base model beside its RL-trained version."""
 
 import copy
+import gc
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,9 @@ from ..engine.self_test import verify_model
 from ..errors import InputError
 from ..values import digest
 from .checkpoint import Checkpoint
-from .devices import choose_device, total_bytes
+from .derived import Derived
+from .devices import choose_device, free_bytes, total_bytes
+from .editing import find_model
 from .layout import Layout, find_layout
 from .loading import load_module
 from .model import Model
@@ -24,7 +27,7 @@ from .preflight import Preflight, preflight, shape
 from .spec import ModelSpec, PairSpec, Precision
 from .vocabulary import map_difference
 
-ModelSource = str | Path | dict[str, str] | ModelSpec
+ModelSource = str | Path | dict[str, Any] | ModelSpec
 # Raise this when a fix or a new default changes results, so that runs compute them again.
 _ENGINE_VERSION = 1
 _SHARE_FOR_WEIGHTS = 0.6  # Caches and logits need the rest of a device's memory.
@@ -36,16 +39,17 @@ class ModelPair:
     def __init__(self, spec: PairSpec) -> None:
         """Find the files, and check nothing. `load` is the usual way in."""
         self.spec = spec
-        self.checkpoints: dict[str, Checkpoint] = {"base": Checkpoint.find(spec.base)}
+        self.members: dict[str, Checkpoint] = {"base": Checkpoint.find(spec.base)}
         if spec.rl:
-            self.checkpoints["rl"] = Checkpoint.find(spec.rl, self.checkpoints["base"])
+            self.members["rl"] = self.find(spec.rl)
         self.devices = {
             role: choose_device(checkpoint.spec.device or spec.device)
-            for role, checkpoint in self.checkpoints.items()
+            for role, checkpoint in self.members.items()
         }
         self.warnings: list[str] = []
         self.loading_seconds = 0.0
         self._models: dict[str, Model] = {}
+        self._guests: dict[str, Checkpoint] = {}
         self._variants: dict[str, tuple[tuple[str, ...], Callable[..., Model]]] = {}
 
     @classmethod
@@ -57,36 +61,64 @@ class ModelPair:
         dtype: Precision = "auto",
         device: str = "auto",
         allow_identical: bool = False,
+        checkpoints: ModelSource | Sequence[ModelSource] = (),
     ) -> "ModelPair":
         """Open two hub ids, folders or PEFT adapters. Raises if they cannot be compared.
 
-        A mapping gives one model's `path` with its `revision`, `subfolder` or `device`.
+        A mapping gives one model's `path` with its `revision`, `subfolder`, `device`, `step` or
+        `edit`. `checkpoints` are the same training at other steps: a list, a glob of folders, or
+        a mapping with `revisions`.
         """
         spec = PairSpec(
-            base=base, rl=rl, dtype=dtype, device=device, allow_identical=allow_identical
+            base=base,
+            rl=rl,
+            dtype=dtype,
+            device=device,
+            allow_identical=allow_identical,
+            checkpoints=checkpoints,
         )
         return cls(spec).checked()
 
     def checked(self) -> "ModelPair":
-        if "rl" in self.checkpoints:
+        if "rl" in self.members:
             report = preflight(self, download=True)
             if report.refusals:
                 raise InputError(report.refusals[0])
             self.warnings = report.warnings
         return self
 
-    def with_model(self, name: str, spec: ModelSpec) -> "ModelPair":
-        """A copy with a further model that reads the same ids. It shares what is loaded."""
-        added, ours = Checkpoint.find(spec, self.checkpoints["base"]), self.tokenizer.get_vocab()
-        difference = added.tokenizer and map_difference(ours, added.tokenizer.get_vocab(), name)
-        if difference or added.config.get_text_config().vocab_size < self.vocab_size:
+    def find(self, spec: ModelSpec) -> Checkpoint:
+        """The files of a model that goes with this base."""
+        device = choose_device(spec.device or self.spec.device)
+        return find_model(spec.placed(self.spec.rl), self.members["base"], device)
+
+    def require_tokens(self, name: str, model: Checkpoint) -> None:
+        difference = model.tokenizer and map_difference(
+            self.tokenizer.get_vocab(), model.tokenizer.get_vocab(), name
+        )
+        if difference or model.config.get_text_config().vocab_size < self.vocab_size:
             raise InputError(
-                f"{spec} does not have the pair's tokens: {difference or 'it scores fewer'}. "
+                f"{model.spec} does not have the pair's tokens: {difference or 'it scores fewer'}. "
                 "Use a model of the same family."
             )
+
+    def add_guest(self, name: str, model: Checkpoint) -> str:
+        """Let `name` stand for one of many models that take turns, such as a checkpoint.
+
+        It runs on the pair's terms and the RL model's device, where it may push others out.
+        """
+        self.require_tokens(name, model)
+        if name in self._guests and self._guests[name].fingerprint != model.fingerprint:
+            self.unload(name)
+        self._guests[name] = model
+        return name
+
+    def with_model(self, name: str, spec: ModelSpec) -> "ModelPair":
+        """A copy with a further model that reads the same ids. It shares what is loaded."""
+        self.require_tokens(name, added := self.find(spec))
         wider = ModelPair.__new__(ModelPair)
         vars(wider).update(vars(self))
-        wider.checkpoints = self.checkpoints | {name: added}
+        wider.members = self.members | {name: added}
         wider.devices = self.devices | {name: choose_device(spec.device or self.spec.device)}
         for widened in ("end_tokens", "context_length", "precision"):
             vars(wider).pop(widened, None)
@@ -108,12 +140,16 @@ class ModelPair:
     @cached_property
     def layout(self) -> Layout:
         """The base's sites, found without loading it."""
-        return find_layout(self.checkpoints["base"].skeleton)
+        return find_layout(self.members["base"].skeleton)
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(member.tokenizer for member in self.members.values())
 
     @cached_property
     def tokenizer(self) -> Any:
         """The shared tokenizer: the RL model's, unless only the base has a chat template."""
-        found = [c.tokenizer for c in reversed(self.checkpoints.values()) if c.tokenizer]
+        found = [c.tokenizer for c in reversed(self.members.values()) if c.tokenizer]
         if not found:
             raise InputError(
                 f"{self.spec.base} has no tokenizer files. Save them beside the model with "
@@ -124,11 +160,13 @@ class ModelPair:
     @cached_property
     def vocab_size(self) -> int:
         """The ids that stand for a token and that both models score."""
+        if not self.has_tokenizer:
+            return min(self._each("vocab_size"))
         return min(max(self.tokenizer.get_vocab().values()) + 1, *self._each("vocab_size"))
 
     @cached_property
     def vocabulary_fingerprint(self) -> str:
-        return digest(self.tokenizer.get_vocab(), self.vocab_size)
+        return digest(self.has_tokenizer and self.tokenizer.get_vocab(), self.vocab_size)
 
     @cached_property
     def context_length(self) -> int:
@@ -136,14 +174,14 @@ class ModelPair:
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:
-        return frozenset().union(*(c.end_tokens for c in self.checkpoints.values()))
+        return frozenset().union(*(c.end_tokens for c in self.members.values()))
 
     @cached_property
     def precision(self) -> str:
         if self.spec.dtype != "auto":
             return self.spec.dtype
         needed = Counter[torch.device]()
-        for role, checkpoint in self.checkpoints.items():
+        for role, checkpoint in self.members.items():
             needed[self.devices[role]] += 4 * checkpoint.parameter_count
         fits = all(size <= _SHARE_FOR_WEIGHTS * total_bytes(d) for d, size in needed.items())
         return "float32" if fits else "bfloat16"
@@ -157,21 +195,21 @@ class ModelPair:
         weights = [
             [role, self.fingerprint(*self._variants[role][0])]
             if role in self._variants
-            else self.checkpoints[role].fingerprint
+            else (self._guests | self.members)[role].fingerprint
             for role in roles
         ]
         return digest(_ENGINE_VERSION, weights, self.precision, self.vocabulary_fingerprint)
 
     def require(self, *roles: str) -> None:
         for role in roles:
-            if role not in ("base", "rl", *self.checkpoints, *self._variants):
+            if role not in ("base", "rl", *self.members, *self._guests, *self._variants):
                 raise InputError(f"A pair has no '{role}' model. Use 'base' or 'rl'.")
-            if role == "rl" and role not in self.checkpoints:
+            if role == "rl" and role not in self.members:
                 raise InputError("This needs the RL model, and the pair has none. Set `pair.rl`.")
 
     def require_same_shape(self) -> None:
         self.require("rl")
-        base, rl = map(shape, self.checkpoints.values())
+        base, rl = shape(self.members["base"]), shape(self.members["rl"])
         if base != rl:
             raise InputError(
                 f"Comparing two models' insides needs one architecture, and these differ: base is "
@@ -186,15 +224,18 @@ class ModelPair:
             return build(role, *map(self.model, roles))
         if role not in self._models:
             started = time.perf_counter()
+            source, device = (self._guests | self.members)[role], self._room_for(role)
             with progress.task(f"Loading the {role} model"), torch.inference_mode(False):
-                module = load_module(self.checkpoints[role], self.dtype, self.devices[role])
+                module = load_module(source, self.dtype, device)
                 model = Model(module, role, self.vocab_size)
                 verify_model(model)
-            if model.slow_because:
-                self.warnings.append(
-                    f"The {role} model runs on the slow path: {model.slow_because}."
+            if model.slow_because and role in self.members:
+                self._warn(f"The {role} model runs on the slow path: {model.slow_because}.")
+            if isinstance(source, Derived) and self.dtype != torch.float32:
+                self._warn(
+                    f"Edits and forecasts are rounded to {self.precision}, which loses part of a "
+                    "small update. Set `pair.dtype: float32` if that fits."
                 )
-                progress.note(f"  {self.warnings[-1]}")
             self._models[role] = model
             self.loading_seconds += time.perf_counter() - started
         return self._models[role]
@@ -203,6 +244,10 @@ class ModelPair:
         """Free these models' memory, or every model's. They are loaded again if needed."""
         for role in roles or list(self._models):
             self._models.pop(role, None)
+
+    def unload_guests(self) -> None:
+        for name in self._guests:
+            self.unload(name)
 
     def to_transformer_lens(self) -> tuple[Any, ...]:
         """The base and RL models as TransformerLens bridges over the same weights."""
@@ -227,11 +272,28 @@ class ModelPair:
             for twin in self._twins()
         )
 
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            progress.note(f"  {warning}")
+
+    def _room_for(self, role: str) -> torch.device:
+        """A model's device. For a guest, others there are unloaded until it fits."""
+        if role in self.members:
+            return self.devices[role]
+        device, size = self.devices["rl"], self._guests[role].parameter_count * self.dtype.itemsize
+        there = [name for name, own in self._models.items() if own.device == device]
+        for other in sorted(there, key=lambda name: (name != "rl", name != "base")):
+            if size > _SHARE_FOR_WEIGHTS * free_bytes(device):
+                self.unload(other)
+                gc.collect()
+        return device
+
     def _twins(self) -> list[Any]:
-        return [self.model(role).twin() for role in self.checkpoints]
+        return [self.model(role).twin() for role in self.members]
 
     def _each(self, key: str) -> list[int]:
-        values = (getattr(c.config.get_text_config(), key, None) for c in self.checkpoints.values())
+        values = (getattr(c.config.get_text_config(), key, None) for c in self.members.values())
         return [value for value in values if value]
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .checkpoint import Checkpoint
 from .devices import kv_bytes_per_token, total_bytes
+from .identity import why_identical
 from .vocabulary import map_difference
-from .weights import why_identical
 
 if TYPE_CHECKING:
     from .pair import ModelPair
@@ -43,7 +43,7 @@ class Preflight:
 
 def preflight(pair: "ModelPair", download: bool) -> Preflight:
     """Run every check. Without `download`, weights that are still on the hub are not compared."""
-    base, rl = pair.checkpoints["base"], pair.checkpoints["rl"]
+    base, rl = pair.members["base"], pair.members["rl"]
     token_maps = _token_maps(base, rl)
     checks = (
         token_maps,
@@ -71,6 +71,8 @@ def _token_maps(base: Checkpoint, rl: Checkpoint) -> Check:
     sizes = [len(tokens) if tokens else None for tokens in maps]
     if maps[0] is None or maps[1] is None:
         note = "One model was saved without a tokenizer, so it is taken to use the other's."
+        if not any(maps):
+            note = "Neither model has a tokenizer, so only their weights can be compared."
         return Check("token_maps", sizes[0], sizes[1], "warning", note)
     if difference := map_difference(maps[0], maps[1]):
         note = (
@@ -89,7 +91,8 @@ def _padding(pair: "ModelPair", base: Checkpoint, rl: Checkpoint) -> Check:
 
 def _end_tokens(pair: "ModelPair", base: Checkpoint, rl: Checkpoint) -> Check:
     in_base, in_rl = sorted(base.end_tokens), sorted(rl.end_tokens)
-    names = [pair.tokenizer.decode([i]) for i in sorted(pair.end_tokens) if i < pair.vocab_size]
+    spell = pair.tokenizer.decode if pair.has_tokenizer else str
+    names = [spell([i]) for i in sorted(pair.end_tokens) if i < pair.vocab_size]
     if not names:
         note = "Neither model names an end token, so only stop strings and length end a response."
         return Check("end_tokens", in_base, in_rl, "warning", note)
@@ -158,8 +161,8 @@ def _weights(pair: "ModelPair", base: Checkpoint, rl: Checkpoint, download: bool
 
 
 def _memory(pair: "ModelPair") -> Check:
-    sizes = {role: c.parameter_count * pair.dtype.itemsize for role, c in pair.checkpoints.items()}
-    cache = sum(kv_bytes_per_token(c.config, pair.dtype) for c in pair.checkpoints.values())
+    sizes = {role: c.parameter_count * pair.dtype.itemsize for role, c in pair.members.items()}
+    cache = sum(kv_bytes_per_token(c.config, pair.dtype) for c in pair.members.values())
     needed = Counter[Any]()
     for role, size in sizes.items():
         needed[pair.devices[role]] += size
@@ -172,6 +175,9 @@ def _memory(pair: "ModelPair") -> Check:
         "thousand tokens in flight."
     )
     if any(size > total_bytes(device) for device, size in needed.items()):
-        note += " That does not fit: give each model its own `device`, or lower `dtype`."
+        note += (
+            " That does not fit, for steps that run the models: give each model its own `device`, "
+            "or lower `dtype`."
+        )
         return Check("memory_bytes", sizes["base"], sizes["rl"], "warning", note)
     return Check("memory_bytes", sizes["base"], sizes["rl"], note=note)

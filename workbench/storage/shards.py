@@ -66,7 +66,10 @@ def scan_shards(
     table: str, paths: Sequence[Path], columns: list[str] | None, where: dict[str, Any] | None
 ) -> Iterator[pa.RecordBatch]:
     """The matching rows, in order. There is always a first batch, which may be empty."""
-    schema = SCHEMAS[table]
+    try:  # Reading a run imports no analysis, so a table's declaration may not be at hand.
+        schema = SCHEMAS.get(table) or pq.read_schema(paths[0])
+    except (OSError, pa.ArrowInvalid) as error:
+        raise _damaged(table, error) from error
     for column in [*(columns or ()), *(where or ())]:
         if column not in schema.names:
             raise InputError(f"'{table}' has no column '{column}'. {suggest(column, schema.names)}")

@@ -1,4 +1,4 @@
-"""The columns of every table. Stored runs depend on them: add to them, and change nothing."""
+"""The columns of the tables. Stored runs depend on them: add to them, and change nothing."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -362,6 +362,17 @@ _FIELDS = {
 SCHEMAS = {name: pa.schema(fields) for name, fields in _FIELDS.items()}
 
 
+def declare(name: str, **columns: str) -> None:
+    """Fix a table's columns beside its analysis, by kind: `text="tensor kind", count="layer?"`."""
+    kinds = {"text": _TEXT, "count": _COUNT, "flag": _FLAG, "figure": _FIGURE, "nats": _NATS}
+    kinds |= {"ids": _IDS, "numbers": pa.list_(_NATS)}
+    SCHEMAS[name] = pa.schema(
+        field
+        for kind, names in columns.items()
+        for field in (_estimates(names) if kind == "estimates" else _columns(kinds[kind], names))
+    )
+
+
 def make_table(name: str, data: Sequence[Mapping[Any, Any]] | Mapping[str, Any]) -> pd.DataFrame:
     """A frame with the named table's columns and types, from rows or from columns."""
     build = pa.Table.from_pydict if isinstance(data, Mapping) else pa.Table.from_pylist
@@ -374,7 +385,8 @@ def as_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
-    table = pa.Table.from_pandas(frame, schema=SCHEMAS[name], preserve_index=False)
+    """A table that was never declared has the frame's own columns."""
+    table = pa.Table.from_pandas(frame, schema=SCHEMAS.get(name), preserve_index=False)
     return table.replace_schema_metadata(None)
 
 

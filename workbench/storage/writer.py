@@ -10,9 +10,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..values import digest
 from .files import atomic
 from .run import FORMAT_VERSION, JOB, RECORD, Run
-from .tables import SCHEMAS
 
 _LOCK = ".lock"
 
@@ -22,7 +22,7 @@ def previous_run(folder: Path) -> Run | None:
     if (folder / RECORD).exists():
         return Run.open(folder)
     ours = {_LOCK, JOB, f".{RECORD}.partial"}
-    if any(path.parent.name in SCHEMAS for path in folder.glob("shards/*/*.parquet")):
+    if any(folder.glob(f"shards/*/{'[0-9a-f]' * len(digest())}.parquet")):
         return None  # A run that has lost its record.
     if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - ours):
         raise InputError(

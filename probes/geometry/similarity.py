@@ -1,0 +1,85 @@
+"""How alike two sets of states are, with a row for each shared token; and their spread."""
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+States = Float[Tensor, "token d"]
+ROWS_PER_DIMENSION = 2
+"""With fewer, the best rotation is largely arbitrary."""
+_ROWS_AT_ONCE = 1024
+
+
+def centred(states: States) -> States:
+    states = states.double()
+    return states - states.mean(0)
+
+
+def linear_likeness(first: States, second: States) -> dict[str, float]:
+    """CKA, dimension correlation and Procrustes; and as NAME_chance, the same on shuffled rows."""
+    x, y = centred(first), centred(second)
+    spreads = (x.T @ x).norm() * (y.T @ y).norm()
+    lengths = x.norm(dim=0) * y.norm(dim=0)
+    order = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))
+    found = {}
+    for end, cross in (("", x.T @ y), ("_chance", x.T @ y[order])):
+        found[f"cka{end}"] = cross.square().sum() / spreads
+        found[f"dimension_correlation{end}"] = (cross.diagonal() / lengths).nanmean()
+        if len(x) >= ROWS_PER_DIMENSION * x.shape[1]:
+            left, _, right = torch.linalg.svd(cross)
+            entropies = torch.special.entr((left @ right).square()).sum(1)
+            found[f"procrustes{end}"] = 1 - entropies.mean() / np.log(x.shape[1])
+    return {name: float(value) for name, value in found.items()}
+
+
+def neighbour_overlap(first: States, second: States, count: int) -> Float[np.ndarray, " token"]:
+    """For each row, the Jaccard index of its nearest rows by cosine in the two."""
+    ours, theirs = (_neighbours(states, count) for states in (first, second))
+    shared = (ours[:, :, None] == theirs[:, None]).sum((1, 2)).cpu().numpy()
+    return shared / (2 * count - shared)
+
+
+def neighbours_by_chance(rows: int, count: int) -> float:
+    """The mean Jaccard index of two random sets of neighbours."""
+    from scipy.stats import hypergeom
+
+    shared = np.arange(count + 1)
+    return float(hypergeom.pmf(shared, rows - 1, count, count) @ (shared / (2 * count - shared)))
+
+
+def _neighbours(states: States, count: int) -> Int[Tensor, "token neighbour"]:
+    units, found = torch.nn.functional.normalize(states.float(), dim=1), []
+    for start in range(0, len(units), _ROWS_AT_ONCE):
+        cosines = units[start : start + _ROWS_AT_ONCE] @ units.T
+        cosines.diagonal(start).fill_(-torch.inf)
+        found.append(cosines.topk(count).indices)
+    return torch.cat(found)
+
+
+def effective_rank(states: States) -> float:
+    """exp of the entropy of the centred states' singular values, as shares."""
+    if len(states) < 2:
+        return 0.0
+    x = centred(states)
+    return _rank_of(x @ x.T if len(x) < x.shape[1] else x.T @ x)
+
+
+def rank_dynamics(states: States, stride: int) -> dict[str, float]:
+    """One response's effective rank, and how that of its prefixes grows with each stride."""
+    x = centred(states)
+    gram, ranks = x @ x.T, []
+    for length in range(stride, len(x) + 1, stride):
+        own = gram[:length, :length]  # Centring its rows and columns centres the prefix.
+        ranks.append(_rank_of(own - own.mean(0) - own.mean(1, keepdim=True) + own.mean()))
+    leads = np.array([ranks[j] - np.mean(ranks[:j]) for j in range(1, len(ranks))])
+    return {
+        "effective_rank": effective_rank(states),
+        "velocity": leads.mean() if len(leads) else np.nan,
+        "acceleration": np.diff(leads).mean() if len(leads) > 1 else np.nan,
+    }
+
+
+def _rank_of(gram: Float[Tensor, "side side"]) -> float:
+    values = torch.linalg.eigvalsh(gram).clamp_min(0).sqrt()
+    return float(torch.special.entr(values / values.sum()).sum().exp()) if values.any() else 0.0

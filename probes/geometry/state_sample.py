@@ -1,0 +1,90 @@
+"""A sample of fixed size from both models' states, at decisions and at other positions."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from ...workbench import progress
+from ...workbench.engine.scoring import top_ids
+from ...workbench.engine.taps import Tap
+from ...workbench.errors import counted
+from ...workbench.models.devices import with_float64
+from ...workbench.models.pair import ModelPair
+from ..capture import Capture
+from .similarity import rank_dynamics
+
+RANK_TOKENS = 1024
+"""Of a response, the most that its effective rank is taken over."""
+
+
+def choose_positions(pair: ModelPair, texts: pd.DataFrame, size: int) -> pd.DataFrame:
+    """Up to `size` decisions and as many other positions, in random order. No context is repeated.
+
+    `text` is a row number of `texts`, and `token_id` is what was written next.
+    """
+    with progress.task(f"Finding the decisions in {counted(len(texts), 'response')}"):
+        tops = [top_ids(pair.model(role), texts) for role in ("base", "rl")]
+    kept = pd.DataFrame()
+    for number, (row, base, rl) in enumerate(zip(texts.to_dict("records"), *tops, strict=True)):
+        own = {"text": number, "position": np.arange(len(base)), "is_decision": base != rl}
+        own |= {"problem_id": row["problem_id"], "token_id": row["token_ids"]}
+        # The smallest hashes are an even sample, in which equal contexts meet.
+        own["context"] = np.fromiter(_context_hashes(row["prompt_ids"], row["token_ids"]), np.int64)
+        kept = pd.concat([kept, pd.DataFrame(own)]).drop_duplicates("context")
+        kept = kept.sort_values("context", kind="stable").groupby("is_decision").head(size)
+    return kept.reset_index(drop=True)
+
+
+def _context_hashes(prompt: Sequence[int], response: Sequence[int]) -> Iterator[int]:
+    running = hash(tuple(map(int, prompt)))  # Unlike a string's, the same in every process.
+    for token in response:
+        yield running
+        running = hash((running, int(token)))
+
+
+def capture_states(
+    pair: ModelPair,
+    role: str,
+    texts: pd.DataFrame,
+    chosen: pd.DataFrame,
+    layers: Sequence[int],
+) -> Float[Tensor, "layer chosen d"]:
+    """Each layer's output at the chosen positions, on the host and in the model's dtype."""
+    capture, taps = Capture(pair.model(role)), [Tap("residual", layer) for layer in layers]
+    width = capture.model.config.hidden_size
+    states = torch.empty(len(layers), len(chosen), width, dtype=pair.dtype)
+    with progress.task(f"Capturing the states of {role}", chosen.text.nunique()) as advance:
+        for _, own in chosen.groupby("text"):
+            found = _at(capture, texts.iloc[int(own.text.iloc[0])], own.position.tolist(), taps)
+            states[:, own.index.tolist()] = torch.stack(found).to(states)
+            advance(1)
+    return states
+
+
+def response_ranks(
+    pair: ModelPair, role: str, texts: pd.DataFrame, layers: Sequence[int], stride: int
+) -> Iterator[dict[str, Any]]:
+    capture, taps = Capture(pair.model(role)), [Tap("residual", layer) for layer in layers]
+    with progress.task(f"Taking effective ranks in {role}", len(texts)) as advance:
+        for _, text in texts.iterrows():
+            positions = list(range(min(len(text.token_ids), RANK_TOKENS)))
+            place = {"model": role, "tokens": len(positions)} | dict(
+                text[["rollout_id", "problem_id"]]
+            )
+            for layer, states in zip(layers, _at(capture, text, positions, taps), strict=True):
+                own = states.to(with_float64(states.device))
+                yield place | {"layer": layer} | rank_dynamics(own, stride)
+            advance(1)
+
+
+def _at(capture: Capture, text: pd.Series, positions: list[int], taps: list[Tap]) -> list[Tensor]:
+    """The states from which those positions' tokens were drawn."""
+    ids = [*map(int, text.prompt_ids), *map(int, text.token_ids[: max(positions)])]
+    rows = [len(text.prompt_ids) - 1 + position for position in positions]
+    found = capture.over_text(ids, taps, lambda states: states[rows])
+    return [found[tap] for tap in taps]

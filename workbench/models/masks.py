@@ -1,0 +1,65 @@
+"""Sets of a tensor's entries: the changed ones, the largest, the principal and random ones."""
+
+import math
+from collections.abc import Callable
+
+import torch
+import xxhash
+from jaxtyping import Bool
+from torch import Tensor
+
+from ..spectra import Matrix, Svd, as_matrix, row_blocks
+
+Entries = Bool[Tensor, "row column"]
+_UNCHANGED_WITHIN = 1e-3
+_MOST_SORTED = 1 << 24
+
+
+def changed(before: Tensor, after: Tensor) -> Entries:
+    """Those that differ by more than a thousandth of their size, once rounded to bfloat16."""
+    before, after = as_matrix(before), as_matrix(after)
+
+    def in_block(rows: slice) -> Entries:
+        a, b = (own[rows].bfloat16().float() for own in (before, after))
+        return (b - a).abs() > _UNCHANGED_WITHIN * torch.maximum(a.abs(), b.abs())
+
+    return _by_blocks(before, in_block)
+
+
+def largest(matrix: Matrix, share: float) -> Entries:
+    return _largest(matrix, matrix.__getitem__, share)
+
+
+def principal(matrix: Matrix, svd: Svd, share: float) -> Entries:
+    """The largest of the matrix's low-rank reconstruction."""
+    return _largest(matrix, svd.rebuilt, share)
+
+
+def principal_count(matrix: Matrix, wanted: int) -> int:
+    """How many directions are principal. Of a small matrix, no more than half can be."""
+    return max(1, min(wanted, min(matrix.shape) // 2))
+
+
+def at_random(matrix: Matrix, share: float, key: str) -> Entries:
+    draws = draws_for(key)
+    return _by_blocks(matrix, lambda rows: torch.rand(matrix[rows].shape, generator=draws) < share)
+
+
+def draws_for(key: str) -> torch.Generator:
+    """On the host, so that every device gets the same."""
+    return torch.Generator().manual_seed(xxhash.xxh32_intdigest(key.encode()))
+
+
+def _largest(like: Matrix, values: Callable[[slice], Matrix], share: float) -> Entries:
+    """In a very large matrix, the threshold comes from evenly spaced rows."""
+    sample = values(slice(None, None, math.ceil(like.numel() / _MOST_SORTED))).abs().flatten()
+    below = len(sample) - round(share * len(sample))
+    threshold = sample.kthvalue(below).values if below else -1
+    return _by_blocks(like, lambda rows: values(rows).abs() > threshold)
+
+
+def _by_blocks(like: Matrix, in_block: Callable[[slice], Entries]) -> Entries:
+    entries = torch.empty_like(like, dtype=torch.bool)
+    for rows in row_blocks(like):
+        entries[rows] = in_block(rows)
+    return entries
