@@ -76,7 +76,7 @@ def _one_response(folder: Path, length: int, usual_way: bool) -> int:
     rollouts = pd.DataFrame(
         {"rollout_id": ["0"], "prompt_ids": [ids[:16]], "token_ids": [ids[16:]]}
     )
-    return _peak(
+    return peak_bytes(
         partial(peers.profile, *modules, rollouts)
         if usual_way
         else partial(fp.profile, pair, rollouts)
@@ -94,10 +94,10 @@ def _whole_run(folder: Path, problems: int) -> int:
         "steps": ["profile"],
     }
     fp.run(config, folder / f"warm-up-{problems}", {"problems.limit": 1})
-    return _peak(partial(fp.run, config, folder / f"run-{problems}"))
+    return peak_bytes(partial(fp.run, config, folder / f"run-{problems}"))
 
 
-def _peak(work: Callable[[], object]) -> int:
+def peak_bytes(work: Callable[[], object]) -> int:
     """Bytes at the peak, above those at the start: the process's own and, if any, the GPU's."""
     process, done = psutil.Process(), threading.Event()
     seen = [process.memory_info().rss]

@@ -6,6 +6,7 @@ from functools import cache
 
 import torch
 import transformers as tf
+from scipy.spatial.distance import jensenshannon
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 QUESTIONS = [
@@ -102,6 +103,15 @@ def nudged(module, size=0.04, seed=1):
     return module
 
 
+@torch.no_grad()
+def changed(module, changes):
+    """A copy in which each named parameter has gone through its function."""
+    module = copy.deepcopy(module)
+    for key, change in changes.items():
+        module.get_parameter(key).copy_(change(module.get_parameter(key).clone()))
+    return module
+
+
 def save(module, folder, own_tokenizer=None):
     module.save_pretrained(folder)
     (own_tokenizer or tokenizer()).save_pretrained(folder)
@@ -131,3 +141,16 @@ def write_lines(path, rows):
 def logits(module, ids):
     """The model's own forward pass on one sequence, without the padding ids."""
     return module(torch.tensor([[int(token) for token in ids]])).logits[0, :, : len(tokenizer())]
+
+
+def distributions(module, rollouts):
+    """In float64, at every response position of every rollout."""
+    rows = [
+        logits(module, [*row.prompt_ids, *row.token_ids])[len(row.prompt_ids) - 1 : -1]
+        for row in rollouts.itertuples()
+    ]
+    return torch.cat(rows).double().softmax(-1).numpy()
+
+
+def js(first, second):
+    return jensenshannon(first, second, axis=-1) ** 2

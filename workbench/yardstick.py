@@ -61,14 +61,14 @@ class Yardstick:
     def measure(self, policy: Policy) -> tuple[dict[str, Any], pd.DataFrame]:
         """Its figures, and its `model_tokens`. A guest of the pair is unloaded afterwards."""
         row: dict[str, Any] = {"model": policy.name}
-        if self.is_graded:
-            base, final, own = (
-                self.sampler[p] for p in (Policy("base"), Policy(self.final), policy)
-            )
+        # The two ends come first, since a guest may push them out of memory.
+        sampled = [self.sampler[Policy(name)] for name in self.ends if self.is_graded]
+        tokens = self.ends[policy.name] if policy.name in self.ends else self._stored(policy)
+        if sampled:
+            base, final, own = *sampled, self.sampler[policy]
             row |= scores.accuracy(own).columns("accuracy") | scores.gain(base, own).columns("gain")
             row |= scores.recovery(own, base, final).columns("recovery")
             row |= {"n": own.correct.count(), "problems": scores.graded_problems(own)}
-        tokens = self.ends[policy.name] if policy.name in self.ends else self._stored(policy)
         self.pair.unload_guests()
         self._readings = {name: own for name, own in self._readings.items() if name in self.ends}
         agrees = tokens.top_id == self.ends[self.final].top_id

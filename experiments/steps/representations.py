@@ -52,7 +52,7 @@ class RepresentationsStep(Step):
         table = result.representations
         figures = [
             c
-            for c in table
+            for c in table.columns
             if c not in ("layer", "positions") and not c.endswith(("_low", "_high"))
         ]
         summary: dict[Any, Any] = table.groupby("positions")[figures].mean().to_dict("index")

@@ -269,7 +269,9 @@ def _spectra_chart(matrices: pd.DataFrame) -> Chart:
     series = []
     for kind, rows in matrices.groupby("kind"):
         shares = (
-            pd.DataFrame(list(rows.spectrum)).pow(2).div(rows.delta_norm.to_numpy() ** 2, axis=0)
+            pd.DataFrame(map(pd.Series, rows.spectrum))
+            .pow(2)
+            .div(rows.delta_norm.to_numpy() ** 2, axis=0)
         )
         held = shares.fillna(0).cumsum(axis=1).median().clip(upper=1)
         shown = [k for k in range(1, len(held) + 1) if k <= 4 or not k & (k - 1) or k == len(held)]

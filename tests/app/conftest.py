@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import tiny
 
 import forkpoint as fp
 from forkpoint.workbench.storage.shards import load_shard, write_shard
@@ -22,7 +23,7 @@ def copied(run, folder):
 
 
 @pytest.fixture(scope="session")
-def rich(write_config, tmp_path_factory):
+def rich(llama, write_config, tmp_path_factory):
     """The main job, and a step for every page. At this length, a failure can be fixed."""
     folder = tmp_path_factory.mktemp("rich")
     steps = [
@@ -37,9 +38,15 @@ def rich(write_config, tmp_path_factory):
         {"lens": {"decisions": 2}},
         {"circuit": {"decisions": 4, "size": 3}},
         {"memorisation": {"analyses": ["perplexity"]}},
+        "weights",
+        {"weight_edits": {"edits": {"rank": [1, 2]}, "accuracy": False}},
+        {"trajectory": {"accuracy": False}},
+        {"forecast": {"accuracy": False}},
+        {"representations": {"stride": 3}},
     ]
     config = write_config(folder, steps=steps, sampling={"samples": 4, "max_new_tokens": 11})
-    return fp.run(config, folder / "rich")
+    early = tiny.save(tiny.nudged(llama.base, 0.02), folder / "step-1")
+    return fp.run(config, folder / "rich", {"pair.checkpoints": str(early)})
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import html
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 import yaml
@@ -13,6 +14,7 @@ import forkpoint as fp
 from forkpoint.app.browser.shell import pages
 from forkpoint.app.jobs import launcher, worker
 from forkpoint.experiments.choices import Choices, Settings
+from forkpoint.experiments.steps import CATALOG
 
 
 @pytest.fixture(autouse=True)
@@ -277,3 +279,19 @@ def test_damage_gets_one_error_and_no_traceback(own):
     (own.folder / "run.json").write_text("{")
     for page in PAGES:
         assert ["damaged" in error.value for error in opened(own.folder, page).error] == [True]
+
+
+def test_the_manuals_new_analysis_needs_only_its_module_and_a_catalog_entry(
+    write_config, command, tmp_path, monkeypatch
+):
+    manual = Path(fp.__file__).with_name("docs") / "adding-an-analysis.md"
+    names = {"__package__": "forkpoint.experiments.steps", "__name__": "lengths"}
+    exec(manual.read_text().split("```python")[1].split("```")[0], names)
+    monkeypatch.setitem(CATALOG, "lengths", names["Lengths"])
+    run = fp.run(write_config(tmp_path, steps=["lengths"]), tmp_path / "run")
+    tokens = run.table("rollouts", where={"policy": "rl"}).token_ids.map(len).mean()
+    said, app = f"rl writes {tokens:.1f} tokens", opened(run.folder, "Style")
+    assert run.table("lengths").tokens[1] == tokens
+    assert said in command("show", run.folder).out and said in text_of(app)
+    assert len(app.get("plotly_chart")) == 1
+    assert "Length of a response" in fp.report(run, tmp_path / "out.html").read_text()

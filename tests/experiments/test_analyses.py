@@ -222,6 +222,8 @@ def qwen(tiny_pair, tmp_path_factory):
     )
     for role in ("base", "rl"):
         tiny.save(getattr(models, role), folder / role, tokenizer)
+    for step in (15, 30):
+        tiny.save(tiny.nudged(models.base, step / 1000), folder / f"step-{step}", tokenizer)
     return folder
 
 
@@ -229,7 +231,9 @@ def qwen(tiny_pair, tmp_path_factory):
 def test_every_recipe_runs_with_its_own_prompt_and_sampling_on_a_tiny_pair(qwen, tmp_path, name):
     config = yaml.safe_load(recipe_text(name))
     load_experiment(config, {})
+    has_checkpoints = "checkpoints" in config["pair"]
     config["pair"] = {role: str(qwen / role) for role in ("base", "rl")}
+    config["pair"]["checkpoints"] = [str(qwen / "step-*")] * has_checkpoints
     config["models"] = dict.fromkeys(config.get("models", {}), str(qwen / "base"))
     config["problems"] = str(qwen / "problems.jsonl")
     config["sampling"] |= {"samples": min(2, config["sampling"]["samples"]), "max_new_tokens": 3}

@@ -54,7 +54,9 @@ def _largest(like: Matrix, values: Callable[[slice], Matrix], share: float) -> E
     """In a very large matrix, the threshold comes from evenly spaced rows."""
     sample = values(slice(None, None, math.ceil(like.numel() / _MOST_SORTED))).abs().flatten()
     below = len(sample) - round(share * len(sample))
-    threshold = sample.kthvalue(below).values if below else -1
+    # Between two entries, so that none is on it: a product's rounding depends on its block.
+    ends = (sample.kthvalue(min(k, len(sample))).values for k in (below, below + 1))
+    threshold = sum(ends) / 2 if below else -1
     return _by_blocks(like, lambda rows: values(rows).abs() > threshold)
 
 

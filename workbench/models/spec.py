@@ -67,6 +67,11 @@ class Location(Value):
     def _expand(cls, shorthand: Any) -> Any:
         return {"path": str(shorthand)} if isinstance(shorthand, str | Path) else shorthand
 
+    @field_validator("path", mode="before")
+    @classmethod
+    def _as_text(cls, path: Any) -> Any:
+        return str(path) if isinstance(path, Path) else path
+
     @field_validator("path")
     @classmethod
     def _folder_before_hub(cls, path: str, info: ValidationInfo) -> str:
