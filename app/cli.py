@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import warnings
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -209,7 +210,8 @@ def edit(
     from ..workbench.models.spec import Edit
 
     chosen = Edit.of(**assigned(keys or ()))
-    with progress.shown():
+    with progress.shown(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: progress.note(f"Warning: {message}")
         pair = ModelPair.load(_model(base), _model(rl), dtype="float32")
         print(f"Wrote {save_edit(pair, chosen, out, dtype=dtype, overwrite=force)}")
 

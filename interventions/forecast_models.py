@@ -60,8 +60,8 @@ def _forecast(
         )
 
     weights = ComputedWeights([updates[0].sides[0], *(own.sides[1] for own in updates)], tensor)
-    last, sources = early[-1].model, [stage.model.fingerprint for stage in early]
-    return Derived.of(last.spec, last, weights, start=base.fingerprint, early=sources, **recipe)
+    sources = [base, *(stage.model for stage in early)]
+    return Derived.of(sources[-1].spec, sources, weights, **recipe)
 
 
 def _along_main_direction(

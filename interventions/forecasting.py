@@ -24,7 +24,6 @@ from ..workbench.sampler import Sampler
 from ..workbench.spectra import norm
 from ..workbench.storage.tables import declare, make_table
 from ..workbench.task import Task
-from ..workbench.values import digest
 from ..workbench.yardstick import COUNTS, FIGURES, Yardstick, figure_series
 from . import forecast_models
 from .forecast_options import LABELS, ForecastOptions
@@ -142,7 +141,7 @@ def forecast_with(sampler: Sampler, stages: list[Stage], options: ForecastOption
         elif isinstance(model := _predicted(method, yardstick, horizon, options), str):
             row["skipped"] = model
         else:
-            name = f"{method}[{last.step}-{horizon.step},{digest(model.recipe)[:4]}]"
+            name = f"{method}[{last.step}-{horizon.step},{model.fingerprint[:4]}]"
             row |= score(Policy(sampler.pair.add_guest(name, model)), model)
             row["target_accuracy"], models[method] = model.recipe.get("target"), model
         rows.append(row)

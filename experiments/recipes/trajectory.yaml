@@ -19,4 +19,4 @@ sampling: {samples: 4, temperature: 0.6, max_new_tokens: 48, seed: 0}
 
 steps:
   - trajectory
-  - forecast: {fit_until: 30}  # With `to: 90` and `save: true`, it writes models beyond the last.
+  - forecast: {fit_until: 30}  # With `to: 90` and `save_models: true`, it writes later models.

@@ -19,7 +19,7 @@ class ForecastStep(Step, ForecastOptions):
     topic: ClassVar[str] = "Trajectory"
     offer: ClassVar[str] = "forecast from `pair.checkpoints`"
 
-    save: bool = False
+    save_models: bool = False
     """Write each forecast of the weights as a checkpoint, in float32."""
 
     def check(self, context: "Context") -> None:
@@ -45,7 +45,11 @@ class ForecastStep(Step, ForecastOptions):
             *map(_sentence, rows),
             *notes,
         ]
-        files = [context.save_model(*named) for named in result.models.items() if self.save]
+        files = [
+            context.save_model(f"{method}-{horizon.step}-{model.fingerprint[:6]}", model)
+            for method, model in result.models.items()
+            if self.save_models
+        ]
         summary = {"fitted_steps": seen, "to": horizon.step, "forecasts": rows}
         return Outcome(summary, findings, files=files, charts=result.charts())
 

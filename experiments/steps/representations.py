@@ -117,9 +117,9 @@ def _apart(decisions: dict[str, float], matched: dict[str, float]) -> str:
     if not (listed := _listed(decisions, matched, "")):
         return f"With {count}, there are too few to compare apart."
     return (
-        f"At {count}, with as many other positions in brackets: {listed}. Together they span an "
-        f"effective rank of {decisions['rank_base']:.1f} ({matched['rank_base']:.1f}) in the base, "
-        f"and {decisions['rank_rl']:.1f} ({matched['rank_rl']:.1f}) in RL."
+        f"At {count}, with {matched['n']:,.0f} other positions in brackets: {listed}. Together "
+        f"they span an effective rank of {decisions['rank_base']:.1f} "
+        f"({matched['rank_base']:.1f}) in the base, and {decisions['rank_rl']:.1f} ({matched['rank_rl']:.1f}) in RL."
     )
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.errors import counted
+from ...workbench.models.spec import Layers, Names
 from ...workbench.statistics import Estimate
 from .sample import few_problems
 from .step import NO_DECISION, Outcome, Step
@@ -26,11 +27,22 @@ class TrajectoryStep(Step):
     """How many of RL's responses every checkpoint reads."""
     accuracy: bool = True
     """Sample and grade each checkpoint too."""
+    geometry: bool = True
+    """Follow the weights too, which takes an SVD of every matrix at every checkpoint."""
+    layers: Layers = ()
+    """Follow only these layers' weights, and only these `modules`."""
+    modules: Names = ()
 
     def check(self, context: "Context") -> None:
         from ...workbench.history import History
 
         History.of(context.pair)
+        self._parts(context)
+
+    def _parts(self, context: "Context") -> list[Any]:
+        from ...probes.geometry.weight_update import update_of
+
+        return update_of(context.pair).chosen(self.layers, self.modules) if self.geometry else []
 
     def run(self, context: "Context") -> Outcome:
         from ...probes.geometry.training_path import follow
@@ -38,7 +50,8 @@ class TrajectoryStep(Step):
         from ...workbench.yardstick import Yardstick
 
         stages, notes = History.of(context.pair)
-        result = follow(Yardstick(context.sampler(), "rl", self.responses, self.accuracy), stages)
+        yardstick = Yardstick(context.sampler(), "rl", self.responses, self.accuracy)
+        result = follow(yardstick, stages, self._parts(context))
         for name in ("trajectory", "decision_flips", "linearity"):
             context.save(name, getattr(result, name))
         table, flips = result.trajectory, result.decision_flips
@@ -112,7 +125,8 @@ def _settling(table: pd.DataFrame, settles_at: float) -> list[str]:
         findings.append(
             f"The update's leading subspace overlaps the final one by {_SETTLED:g} {when}. At step "
             f"{middle.training_step:,} the overlap is {middle.subspace_overlap:.2f} "
-            f"({middle.subspace_overlap_chance:.3f} by chance), and the cosine {middle.cosine:.2f}."
+            f"({middle.subspace_overlap_walk:.2f} for a random walk, and "
+            f"{middle.subspace_overlap_chance:.3f} by chance), and the cosine {middle.cosine:.2f}."
         )
     if len(shrunk := table.training_step[table.delta_norm.diff() < 0]):
         findings.append(

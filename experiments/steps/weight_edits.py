@@ -25,7 +25,7 @@ class WeightEditsStep(Step, Edits):
     """How many of RL's responses each edit reads."""
     accuracy: bool = True
     """Sample and grade each one too."""
-    save: bool = False
+    save_models: bool = False
     """Write each as a checkpoint, in float32."""
 
     def check(self, context: "Context") -> None:
@@ -44,7 +44,9 @@ class WeightEditsStep(Step, Edits):
         _, rl, *edits = rows = result.weight_edits.to_dict("records")
         findings = [the_two_ends(rows[0], rl) + failure_note(result.rollouts)]
         findings += [f"{row['edit']}: {standing(row, 'RL')}." for row in edits]
-        files = [context.save_model(str(m.spec.edit), m) for m in models.values() if self.save]
+        files = [
+            context.save_model(str(m.spec.edit), m) for m in models.values() if self.save_models
+        ]
         return Outcome({"edits": rows}, findings, files=files, charts=result.charts())
 
 

@@ -68,8 +68,8 @@ class WeightsStep(Step):
             "others": {},
         }
         findings = [_size(table, summary), *_shape(matrices, summary)]
-        if ranks := getattr(update.sides[1], "ranks", None):
-            findings.append(_from_lora(max(ranks.values())))
+        if rank := update.lora_rank:
+            findings.append(_from_lora(rank))
         findings += _rounding(table, summary)
         for name in self.further_models:
             rows = result.weight_overlaps[result.weight_overlaps.model == name]
@@ -77,7 +77,9 @@ class WeightsStep(Step):
             summary["others"][name] = own
             findings.append(_between_runs(name, own))
         headline = f"{summary['unchanged_share']:.0%} of the weights are unchanged in bfloat16"
-        return Outcome(summary, findings, headline, charts=result.charts())
+        return Outcome(
+            summary, findings, headline * (parts == update.parts), charts=result.charts()
+        )
 
 
 def _with_chance(name: str) -> tuple[str, str]:
@@ -86,9 +88,8 @@ def _with_chance(name: str) -> tuple[str, str]:
 
 def _pooled(rows: pd.DataFrame, name: str, weights: Any) -> dict[str, float]:
     weights = weights * rows[name].notna()
-    return {
-        own: (rows[own] * weights).sum() / (weights.sum() or np.nan) for own in _with_chance(name)
-    }
+    columns = [own for own in (*_with_chance(name), f"{name}_noise") if own in rows]
+    return {own: (rows[own] * weights).sum() / (weights.sum() or np.nan) for own in columns}
 
 
 def _size(table: pd.DataFrame, summary: dict[str, Any]) -> str:
@@ -99,7 +100,8 @@ def _size(table: pd.DataFrame, summary: dict[str, Any]) -> str:
     return (
         f"The update changes {len(changed):,} of {tensors}, by a median "
         f"{100 * changed.relative_norm.median():.3g}% of their norm; "
-        f"{summary['unchanged_share']:.1%} of all entries are unchanged in bfloat16. Its norm is "
+        f"over all of them, {summary['unchanged_share']:.1%} of entries are unchanged in bfloat16. "
+        f"Its norm is "
         f"{summary['delta_norm']:.3g}, and largest in {largest.tensor} ({largest.delta_norm:.3g})."
     )
 
@@ -124,15 +126,16 @@ def _shape(matrices: pd.DataFrame, s: dict[str, Any]) -> list[str]:
     if pd.notna(s["principal_overlap"]):
         findings.append(
             f"{s['principal_overlap']:.1%} of the changed entries are principal weights, against "
-            f"{s['principal_overlap_chance']:.1%} by chance. Rounding alone lowers this, since it "
-            "hides a step more easily in a large weight."
+            f"{s['principal_overlap_chance']:.1%} by chance, and "
+            f"{s['principal_overlap_noise']:.1%} for noise: rounding hides a step more easily in a "
+            "large weight."
         )
     return findings
 
 
 def _from_lora(rank: int) -> str:
     return (
-        f"This is a LoRA adapter of rank {rank}, so some of that follows from LoRA and not from "
+        f"This comes from a LoRA adapter of rank {rank}, so some of that follows from LoRA and not from "
         f"RL: the spectrum ends at {rank} values, the stable rank is at most {rank}, the top "
         f"direction holds at least {1 / rank:.0%}, and tensors without an adapter cannot change. "
         "The update is dense where it applies: there, unchanged entries and principal overlap "
@@ -163,4 +166,10 @@ def _between_runs(name: str, own: dict[str, float]) -> str:
         )
         if pd.notna(own[figure])
     ]
-    return f"Against '{name}', {', and '.join(parts) or 'no tensor is changed by both'}."
+    text = f"Against '{name}', {', and '.join(parts) or 'no tensor is changed by both'}."
+    if pd.isna(own["jaccard"]):
+        return text
+    return (
+        f"{text} Changes show more easily in small weights, which alone gives unrelated runs a "
+        f"Jaccard index of {own['jaccard_noise']:.3f}."
+    )

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ...workbench import progress
 from ...workbench.charts import Chart, Series
 from ...workbench.errors import require_columns, require_counts
-from ...workbench.models.devices import with_float64
+from ...workbench.models.devices import free_bytes, with_float64
 from ...workbench.models.pair import ModelPair
 from ...workbench.models.spec import Edit
 from ...workbench.rollouts import require_scorable
@@ -21,8 +22,9 @@ from . import similarity
 from .similarity import ROWS_PER_DIMENSION, States
 from .state_sample import capture_states, choose_positions, response_ranks
 
-GROUPS = {"others": "other positions", "decisions": "decisions", "matched": "as many others"}
+GROUPS = {"others": "other positions", "decisions": "decisions", "matched": "matched others"}
 _USUAL_SAMPLE = 4096
+_SHARE_FOR_STATES = 0.25  # Of the host's free memory. More layers take another pass.
 _PROBED_TOKENS = 32
 _HELD_OUT_ONE_IN = 4
 
@@ -167,20 +169,25 @@ def _compare(
     pair: ModelPair, texts: pd.DataFrame, layers: list[int], size: int, neighbours: int
 ) -> pd.DataFrame:
     chosen = choose_positions(pair, texts, size)
-    base, rl = (capture_states(pair, role, texts, chosen, layers) for role in ("base", "rl"))
     device, rows = with_float64(pair.devices["rl"]), []
-    with progress.task(f"Comparing {len(layers)} layers", len(layers)) as advance:
-        for layer, x, y in zip(layers, base, rl, strict=True):
-            found = compare_layer(x.to(device), y.to(device), chosen, neighbours)
-            rows += [{"layer": layer} | row for row in found]
-            advance(1)
+    width = pair.members["base"].config.get_text_config().hidden_size
+    each = 2 * len(chosen) * width * pair.dtype.itemsize
+    at_once = max(1, int(_SHARE_FOR_STATES * free_bytes(torch.device("cpu")) / each))
+    for some in (layers[start : start + at_once] for start in range(0, len(layers), at_once)):
+        base, rl = (capture_states(pair, role, texts, chosen, some) for role in ("base", "rl"))
+        with progress.task(f"Comparing {len(some)} layers", len(some)) as advance:
+            for layer, x, y in zip(some, base, rl, strict=True):
+                found = compare_layer(x.to(device), y.to(device), chosen, neighbours)
+                rows += [{"layer": layer} | row for row in found]
+                advance(1)
+        del base, rl, x, y
     return make_table("representations", rows)
 
 
 def compare_layer(
     base: States, rl: States, chosen: pd.DataFrame, neighbours: int
 ) -> Iterator[dict[str, Any]]:
-    """Most figures depend on the number of rows, so `matched` has as many others as decisions."""
+    """Most figures depend on the number of rows, so `matched` has no more others than decisions."""
     decisions, others = np.flatnonzero(chosen.is_decision), np.flatnonzero(~chosen.is_decision)
     groups = {"others": others, "decisions": decisions, "matched": others[: len(decisions)]}
     probed = _probe(base, rl, chosen)

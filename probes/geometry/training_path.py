@@ -1,6 +1,7 @@
 """When the gain arrives, when each decision flips, and how straight the path is."""
 
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from ...workbench import progress, spectra
 from ...workbench.charts import Chart, Series
 from ...workbench.engine.policy import Policy
 from ...workbench.history import History, Stage
+from ...workbench.models.masks import draws_for, principal_count
 from ...workbench.models.pair import ModelPair
+from ...workbench.models.spec import Edit
 from ...workbench.models.update import Part, Update, by_layer, difference
 from ...workbench.sampler import Sampler
 from ...workbench.statistics import Estimate, ratio
@@ -19,17 +22,18 @@ from ...workbench.storage.tables import declare, make_table
 from ...workbench.task import Task
 from ...workbench.yardstick import COUNTS, FIGURES, Yardstick, figure_series
 from .linearity import LineFit, of_random_walk
-from .weight_update import subspace
+from .weight_update import SUBSPACE, subspace, update_of
 
 _SHOWN_DECISIONS = 5
 _CONTEXT_TOKENS = 12
+_WALK = "Beside a random walk"
 
 declare(
     "trajectory",
     text="model source fingerprint",
     count=f"training_step {COUNTS}",
     estimates=FIGURES,
-    figure="delta_norm cosine subspace_overlap subspace_overlap_chance",
+    figure="delta_norm cosine subspace_overlap subspace_overlap_chance subspace_overlap_walk",
 )
 declare(
     "decision_flips",
@@ -44,7 +48,7 @@ declare(
     text="tensor module kind",
     count="layer?",
     figure="r_squared variation subspace_overlap_chance",
-    numbers="delta_norms cosines subspace_overlaps",
+    numbers="delta_norms cosines subspace_overlaps walk_overlaps",
 )
 
 
@@ -75,8 +79,8 @@ class Trajectory(NamedTuple):
         settling = [
             plain("subspace", "subspace_overlap"),
             plain("cosine", "cosine"),
-            plain("subspace by chance", "subspace_overlap_chance", is_control=True),
-            Series("cosine of a random walk", steps[1:], walk, is_control=True),
+            plain("a walk's subspace", "subspace_overlap_walk", is_control=True),
+            Series("a walk's cosine", steps[1:], walk, is_control=True),
         ]
         margins = [
             Series(f"{row['text_base']!r} → {row['text_rl']!r}", steps, list(row["margins"]))
@@ -94,24 +98,34 @@ class Trajectory(NamedTuple):
                 "Entropy by step", "mean entropy (nats)", [line("entropy", "entropy")], note=text
             ),
             chart("The most divergent decisions", "RL's token over the base's (logits)", margins),
-            chart("Likeness to the final update", "overlap, or cosine", settling),
+            chart("Likeness to the final update", "overlap, or cosine", settling, note=_WALK),
             Chart("How straight the path is", "bar", "", "R² against the step", fits),
         ]
-        return charts if rows.accuracy.notna().any() else charts[1:]
+        return [own for own in charts if own.series and np.isfinite(own.series[0].y).any()]
 
 
 def trajectory(
-    pair: ModelPair, task: Task, *, responses: int = 64, accuracy: bool = True
+    pair: ModelPair,
+    task: Task,
+    *,
+    responses: int = 64,
+    accuracy: bool = True,
+    geometry: bool = True,
+    layers: Sequence[int] | str = (),
+    modules: Sequence[str] | str = (),
 ) -> Trajectory:
     """Follow training through the pair's `checkpoints`, on that many of RL's `responses`.
 
-    Without `accuracy`, no checkpoint is sampled.
+    Without `accuracy`, no checkpoint is sampled. Without `geometry`, the weights are not
+    followed; `layers` and `modules` follow only some.
     """
     stages = History.of(pair).stages
-    return follow(Yardstick(Sampler(pair, task), "rl", responses, accuracy), stages)
+    chosen = Edit.of(layers=layers, modules=modules)
+    parts = update_of(pair).chosen(chosen.layers, chosen.modules) if geometry else []
+    return follow(Yardstick(Sampler(pair, task), "rl", responses, accuracy), stages, parts)
 
 
-def follow(yardstick: Yardstick, stages: list[Stage]) -> Trajectory:
+def follow(yardstick: Yardstick, stages: list[Stage], parts: list[Part]) -> Trajectory:
     steps, at = [stage.step for stage in stages], yardstick.is_decision
     fit, rows, tops, margins = LineFit(steps), [], [], []
     origin = np.stack(list(yardstick.ends["base"].logits))
@@ -122,10 +136,10 @@ def follow(yardstick: Yardstick, stages: list[Stage]) -> Trajectory:
         tops.append(tokens.top_id.to_numpy()[at])
         margins.append(tokens.margin.to_numpy()[at])
         fit.add(stage.step, torch.from_numpy(np.stack(list(tokens.logits)) - origin))
-    tensors = _tensor_paths(yardstick.sampler, stages)
-    rows[0]["delta_norm"] = 0.0
-    for row, totals in zip(rows[1:], _totals(tensors, len(stages)), strict=True):
-        row |= totals
+    tensors = _tensor_paths(yardstick.sampler, stages, parts)
+    if len(tensors):
+        for row, totals in zip(rows, [{"delta_norm": 0.0}, *_totals(tensors)], strict=True):
+            row |= totals
     flips = _flips(yardstick, [0, *steps], np.array(tops).T, np.array(margins).T)
     linearity = _linearity(fit, tokens.problem_id, at, tensors, of_random_walk(steps))
     return Trajectory(make_table("trajectory", rows), flips, linearity, tensors)
@@ -161,19 +175,18 @@ def _linearity(
     return make_table("linearity", rows)
 
 
-def _tensor_paths(sampler: Sampler, stages: list[Stage]) -> pd.DataFrame:
+def _tensor_paths(sampler: Sampler, stages: list[Stage], parts: list[Part]) -> pd.DataFrame:
     base, device = sampler.pair.members["base"], sampler.pair.devices["rl"]
-    updates = {stage.step: Update(base, stage.model, device) for stage in stages}
-    parts = updates[stages[-1].step].parts
+    updates = {stage.step: Update(base, stage.model, device) for stage in stages if parts}
     inputs = [base.fingerprint, [(stage.step, stage.model.fingerprint) for stage in stages]]
 
     def compute(group: list[Part]) -> pd.DataFrame:
         return make_table("tensor_trajectories", [r for p in group if (r := _path(updates, p))])
 
-    tables = []
+    tables = [make_table("tensor_trajectories", [])]
     with progress.task(f"Following {len(parts):,} tensors", len(parts)) as advance:
         for group in by_layer(parts):
-            own = [inputs, group[0].layer]
+            own = [inputs, [part.name for part in group]]
             tables.append(sampler.keep("tensor_trajectories", own, partial(compute, group)))
             advance(len(group))
     return pd.concat(tables, ignore_index=True)
@@ -196,6 +209,7 @@ def _path(updates: dict[int, Update], part: Part) -> dict[str, Any] | None:
     if not variation:
         return None
     sizes, cosines, overlaps, chances = zip(*found, strict=True)
+    rank = final[2].shape[1] if final else 0
     return part.columns | {
         "r_squared": explained / variation,
         "variation": variation,
@@ -203,21 +217,38 @@ def _path(updates: dict[int, Update], part: Part) -> dict[str, Any] | None:
         "cosines": cosines,
         "subspace_overlaps": overlaps,
         "subspace_overlap_chance": chances[-1],
+        "walk_overlaps": _walk_overlaps(*delta.shape, rank, tuple(updates), delta.device),
     }
 
 
-def _totals(tensors: pd.DataFrame, count: int) -> list[dict[Any, Any]]:
+@lru_cache(maxsize=32)
+def _walk_overlaps(
+    rows: int, columns: int, rank: int, steps: tuple[int, ...], device: torch.device
+) -> list[float]:
+    """Those of one Gaussian walk of this shape, or of this rank if the update's is low."""
+    if not rank:
+        return [np.nan] * len(steps)
+    columns = rank if rank < principal_count((rows, columns), SUBSPACE) else columns
+    point, draws, found = torch.zeros(rows, columns, device=device), draws_for("walk"), []
+    for stride in np.diff([0, *steps]):
+        point.add_(torch.randn(rows, columns, generator=draws).to(device), alpha=stride**0.5)
+        found.append(spectra.top_svd(point, rank).left)
+    return [spectra.subspace_overlap(own, found[-1])[0] for own in found]
+
+
+def _totals(tensors: pd.DataFrame) -> list[dict[Any, Any]]:
     """For each checkpoint, the whole update's figures."""
-    sizes, cosines, overlaps = (
-        pd.DataFrame(list(tensors[name]), columns=range(count), dtype=float)
-        for name in ("delta_norms", "cosines", "subspace_overlaps")
+    sizes, cosines, overlaps, walks = (
+        pd.DataFrame(list(tensors[name]), dtype=float)
+        for name in ("delta_norms", "cosines", "subspace_overlaps", "walk_overlaps")
     )
     whole = sizes.pow(2).sum().pow(0.5)
-    products = (cosines * sizes).mul(sizes[count - 1], axis=0).sum()
+    products = (cosines * sizes).mul(sizes.iloc[:, -1], axis=0).sum()
     totals = {
         "delta_norm": whole,
         "cosine": products / (whole * whole.iloc[-1]),
         "subspace_overlap": overlaps.mean(),
+        "subspace_overlap_walk": walks.mean(),
         "subspace_overlap_chance": tensors.subspace_overlap_chance.mean(),
     }
     return pd.DataFrame(totals).to_dict("records")

@@ -29,14 +29,15 @@ declare(
     count="layer? entries directions?",
     figure="delta_norm relative_norm rounding_norm unchanged_share stable_rank stable_rank_chance "
     "rank_1_share rank_1_share_chance spectral_drift spectral_drift_chance mean_angle "
-    "mean_angle_chance max_angle max_angle_chance principal_overlap principal_overlap_chance",
+    "mean_angle_chance max_angle max_angle_chance principal_overlap principal_overlap_chance "
+    "principal_overlap_noise",
     numbers="spectrum?",
 )
 declare(
     "weight_overlaps",
     text="model tensor module kind",
     count="layer? entries",
-    figure="jaccard jaccard_chance subspace_overlap subspace_overlap_chance cosine",
+    figure="jaccard jaccard_chance jaccard_noise subspace_overlap subspace_overlap_chance cosine",
 )
 
 
@@ -184,16 +185,18 @@ def _geometry(
     settings: Settings,
 ) -> dict[str, Any]:
     """The weights' own spectra fall too slowly for a randomised SVD."""
-    count = masks.principal_count(before, settings.top_k)
+    count = masks.principal_count(before.shape, settings.top_k)
     base = spectra.exact_svd(before, count)
     principal = masks.principal(before, base, settings.principal_share)
     row: dict[str, Any] = {"directions": count, "principal_overlap_chance": _share(principal)}
     row["principal_overlap"] = _share(principal & changed) / (_share(changed) or np.nan)
-    del principal
     noise = torch.randn(before.shape, generator=masks.draws_for(part.name)).to(before.device)
     noise *= size / norm(noise)
     for rows in spectra.row_blocks(noise):
         noise[rows] += before[rows]
+    by_noise = masks.changed(before, noise)
+    row["principal_overlap_noise"] = _share(principal & by_noise) / (_share(by_noise) or np.nan)
+    del principal, by_noise
     for end, moved in (("", after), ("_chance", noise)):
         own = spectra.exact_svd(moved, count)
         angles = spectra.cosines(base.left, own.left).arccos().rad2deg()
@@ -224,7 +227,9 @@ def _overlap(update: Update, rival: Update, part: Part) -> dict[str, float]:
         deltas.append(as_matrix(difference(before, after)))
         del after
     p, q, both = *map(_share, changes), _share(changes[0] & changes[1])
+    by_size = masks.shared_by_size(as_matrix(before), *changes)
     row = {
+        "jaccard_noise": by_size / ((p + q - by_size) or np.nan),
         "jaccard": both / ((p + q - both) or np.nan),
         "jaccard_chance": p * q / ((p + q - p * q) or np.nan),
         "cosine": spectra.dot(*deltas) / (norm(deltas[0]) * norm(deltas[1]) or np.nan),
@@ -237,7 +242,9 @@ def _overlap(update: Update, rival: Update, part: Part) -> dict[str, float]:
 
 def subspace(delta: Matrix, before: Tensor) -> Matrix:
     """The leading directions that an update writes to."""
-    return real_directions(spectra.top_svd(delta, masks.principal_count(delta, SUBSPACE)), before)
+    return real_directions(
+        spectra.top_svd(delta, masks.principal_count(delta.shape, SUBSPACE)), before
+    )
 
 
 def _share(entries: masks.Entries) -> float:
@@ -256,8 +263,9 @@ def _by_layer(rows: pd.DataFrame, column: str, title: str, unit: str = "", **axe
     series = [
         line(_KINDS.get(str(kind), "other"), own, column) for kind, own in rows.groupby("kind")
     ]
-    if (chance := f"{column}_chance") in rows:
-        series.append(line("chance", rows, chance, is_control=True))
+    for control in ("chance", "noise"):
+        if f"{column}_{control}" in rows:
+            series.append(line(control, rows, f"{column}_{control}", is_control=True))
     y_title, note = unit or column.replace("_", " "), "Mean over a layer's changed matrices"
     return Chart(title, "line", "layer", y_title, series, note=note, **axes)
 

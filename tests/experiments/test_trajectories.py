@@ -14,7 +14,7 @@ from forkpoint.interventions.forecasting import target_accuracy
 from forkpoint.probes.geometry.linearity import of_random_walk
 from forkpoint.workbench import yardstick
 from forkpoint.workbench.history import History
-from forkpoint.workbench.models.spec import PairSpec
+from forkpoint.workbench.models.spec import PairSpec, steps_of
 
 STEPS = (5, 10, 30, 100)
 UP = "model.layers.1.mlp.up_proj.weight"
@@ -164,7 +164,7 @@ def test_relex_and_alpharl_follow_their_formulas_off_the_line(walk, monkeypatch)
 def test_both_steps_run_from_a_glob_and_resume_without_a_model(
     walk, write_config, tmp_path, request
 ):
-    config = write_config(tmp_path, steps=["trajectory", {"forecast": {"save": True}}])
+    config = write_config(tmp_path, steps=["trajectory", {"forecast": {"save_models": True}}])
     changes = {"pair.rl": None, "pair.checkpoints": walk[0].spec.rl.path.replace("-100", "-*")}
     run = fp.run(config, tmp_path / "run", changes)
     right = run.table("rollouts").groupby("policy").correct.mean()
@@ -190,6 +190,49 @@ def test_the_ways_to_list_checkpoints(tmp_path):
         PairSpec.of(base="a/b", checkpoints={"path": "a/c", "revisions": ["step_10", "step_2"]})
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("step_500", "step_1k", "step_2k"),
+        ("step_500_iter_3", "step_1000_iter_2", "step_2000_iter_1"),
+        ("acc0.9_ckpt500", "acc0.8_ckpt1000", "acc0.75_ckpt2000"),
+        ("500", "1000", "2000"),
+    ],
+)
+def test_a_glob_is_ordered_by_the_steps_in_its_names(tmp_path, names):
+    for name in names:
+        (tmp_path / name).mkdir()
+    assert steps_of(PairSpec(base="a/b", checkpoints=tmp_path / "*").checkpoints) == [
+        500,
+        1000,
+        2000,
+    ]
+
+
+def test_a_final_model_that_is_the_last_checkpoint_saved_again_is_no_further_step(walk, tmp_path):
+    walk[1][-1].save_pretrained(tmp_path / "final", max_shard_size="30KB")
+    spec = walk[0].spec
+    for listed in (spec.checkpoints, [*spec.checkpoints, tmp_path / "final"]):
+        stages, notes = History.of(
+            fp.ModelPair.load(spec.base, tmp_path / "final", checkpoints=listed)
+        )
+        assert [own.step for own in stages] == list(STEPS) and not notes
+    assert "tokenizer" not in vars(stages[1].model)
+
+
+def test_a_walks_subspace_settles_like_its_control(llama, make_task, tmp_path):
+    modules = [llama.base]
+    for stride in np.diff([0, *STEPS]):
+        modules.append(
+            tiny.nudged(modules[-1], 0.005 * stride**0.5, seed=int(stride) + len(modules))
+        )
+    pair = fp.ModelPair.load(llama.folder / "base", checkpoints=saved(modules[1:], tmp_path))
+    table = fp.trajectory(pair, make_task(), accuracy=False, modules="mlp").trajectory[1:]
+    assert np.allclose(table.subspace_overlap, table.subspace_overlap_walk, atol=0.04)
+    assert table.subspace_overlap[3] > table.subspace_overlap_chance[3] + 0.08
+    assert len(fp.trajectory(pair, make_task(), accuracy=False, geometry=False).charts()) == 5
+
+
 def test_steps_that_no_name_gives_are_assumed_aloud(walk, llama, tmp_path):
     base, rl = llama.folder / "base", llama.folder / "rl"
     stages, [note] = History.of(
@@ -210,6 +253,7 @@ def test_steps_that_no_name_gives_are_assumed_aloud(walk, llama, tmp_path):
         ("pair.checkpoints={0}s-*", "no folder matches"),
         ("pair.checkpoints=[]", "Set `pair.checkpoints`"),
         ("pair.checkpoints=[{0}-5, {1}/short-step-7]", "has model.layers.2."),
+        ("pair.checkpoints=[{{path: {0}-5, step: 0}}, {0}-10]", "differs from the base"),
         ("steps.forecast.to=50", "at the steps 5, 10, 30, 100"),
         ("steps.forecast.fit_until=100", "may see none from it on"),
         ("steps.forecast.since=30", "0, 5, 10"),

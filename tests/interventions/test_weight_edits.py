@@ -123,7 +123,7 @@ def test_an_edit_stands_wherever_a_model_does(llama, write_config, tmp_path):
         {"patch": {"decisions": 1, "pair": {"rl": "low"}}},
         {"weights": {"pair": {"rl": "low"}}},
         "compare",
-        {"weight_edits": {"edits": {"rank": [1, 2]}, "save": True}},
+        {"weight_edits": {"edits": {"rank": [1, 2]}, "save_models": True}},
     ]
     config = write_config(tmp_path, steps=steps, models={"low": {"edit": {"rank": 2}}})
     run = fp.run(config, tmp_path / "run", {"sampling.samples": 1})
@@ -149,10 +149,12 @@ def test_where_memory_is_short_one_model_is_held_at_a_time(llama, make_task, mon
 
 def test_the_command_saves_an_edit_and_replaces_only_its_own(llama, command, tmp_path, no_models):
     arguments = "edit", llama.folder / "base", llama.folder / "rl", "rank=1", "mask.largest=0.5"
-    assert command(*arguments, "--out", tmp_path / "out", "--dtype", "bfloat16").status == 0
+    assert "can round" in command(*arguments, "--out", tmp_path / "out", "--dtype", "bfloat16").err
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "out").dtype == torch.bfloat16
     assert "already exists" in command(*arguments, "--out", tmp_path / "out").err
     assert command(*arguments, "--out", tmp_path / "out", "--force").status == 0
+    again = "edit", tmp_path / "out", llama.folder / "rl", "layers=0,2", "--force"
+    assert "is made from" in command(*again, "--out", tmp_path / "out").err
     refused = command(*arguments, "--out", llama.folder / "rl", "--force")
     assert refused.status == 2 and "did not save" in refused.err
 

@@ -10,7 +10,7 @@ from scipy.stats import entropy, ortho_group, pearsonr
 from sklearn.neighbors import NearestNeighbors
 
 import forkpoint as fp
-from forkpoint.probes.geometry import similarity, state_sample
+from forkpoint.probes.geometry import similarity, state_likeness, state_sample
 from forkpoint.probes.geometry.state_likeness import compare_layer
 
 
@@ -98,6 +98,13 @@ def test_the_tables_match_the_models_own_hidden_states(tiny_pair, make_task, arc
     leads = [ranks[j] - np.mean(ranks[:j]) for j in (1, 2, 3)]
     expected = [ranks[-1], np.mean(leads), (leads[2] - leads[0]) / 2]
     assert [own.effective_rank, own.velocity, own.acceleration] == pytest.approx(expected, abs=1e-3)
+
+
+def test_where_memory_is_short_layers_take_turns(llama, make_task, monkeypatch):
+    rollouts = fp.sample(llama.pair, make_task())
+    usual = fp.representations(llama.pair, rollouts).representations
+    monkeypatch.setattr(state_likeness, "free_bytes", lambda device: 0)
+    assert fp.representations(llama.pair, rollouts).representations.equals(usual)
 
 
 def test_the_sample_does_not_grow_with_the_text_and_is_spread_over_it(llama, make_task):

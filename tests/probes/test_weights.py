@@ -142,6 +142,30 @@ def test_a_huge_matrixs_threshold_comes_from_some_rows_and_is_close(monkeypatch)
     assert float(share.double().mean()) == pytest.approx(0.2, abs=0.02)
 
 
+@pytest.mark.parametrize("share", [0.001, 0.01, 0.05, 0.2])
+def test_the_largest_share_is_met_among_bfloat16s_ties(share):
+    before = (0.02 * torch.randn(1000, 1000)).bfloat16()
+    delta = (before + 2e-5 * torch.randn(before.shape)).bfloat16().float() - before.float()
+    kept = masks.largest(delta, share)
+    assert float(kept.double().mean()) == pytest.approx(share, rel=0.1)
+    assert delta[kept].abs().min() >= delta[~kept].abs().max()
+
+
+def test_what_rounding_alone_does_to_unrelated_runs_stands_beside_them(wide, tmp_path):
+    base = copy.deepcopy(wide[0]).bfloat16().float()
+    runs = [
+        tiny.save(tiny.nudged(base, 1e-4, seed).bfloat16(), tmp_path / str(seed)) for seed in (8, 9)
+    ]
+    found = fp.weights(
+        fp.ModelPair.load(tiny.save(base, tmp_path / "base"), runs[0]), {"b": runs[1]}
+    )
+    shared, own = (t[t.kind == "mlp"].mean(numeric_only=True) for t in reversed(found))
+    assert shared.jaccard == pytest.approx(shared.jaccard_noise, rel=0.1)
+    assert shared.jaccard > 5 * shared.jaccard_chance
+    assert own.principal_overlap == pytest.approx(own.principal_overlap_noise, abs=0.03)
+    assert own.principal_overlap < 0.2
+
+
 def test_two_runs_share_what_was_planted_in_both(wide, tmp_path):
     first, second = torch.rand(160, 96) < 0.2, torch.rand(160, 96) < 0.4
     basis, right = torch.linalg.qr(torch.randn(160, 6)).Q, torch.randn(4, 96)

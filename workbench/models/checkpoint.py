@@ -99,6 +99,13 @@ class Checkpoint:
         return self.adapted.tokenizer if self.adapted else None
 
     @cached_property
+    def tokenizer_key(self) -> str:
+        """Equal for two that have the same tokenizer files, and far cheaper than loading them."""
+        names = (*_TOKENIZER_FILES, "tokenizer_config.json", "added_tokens.json")
+        paths = [folder / name for folder in (self.folder, self.root) for name in names]
+        return digest([file_hash(path) for path in paths if path.exists()])
+
+    @cached_property
     def skeleton(self) -> Any:
         """The architecture, with no memory behind its weights."""
         try:

@@ -9,7 +9,12 @@ from typing import Any
 
 from ..values import listed
 
-_STEP = re.compile(r"(?i)(?:^|/)(\d{1,9})$|(?:steps?|checkpoint|ckpt|iter|iteration)[-_=]?(\d+)")
+_NUMBER = r"[-_=]?(\d{1,9})(k(?![a-z]))?"
+# In order of preference.
+_STEPS = [
+    re.compile(word + _NUMBER + end, re.IGNORECASE)
+    for word, end in (("steps?", ""), ("(?:checkpoint|ckpt|iter|iteration)", ""), ("(?:^|/)", "$"))
+]
 # verl's weights lie two folders below the one that names the step.
 _FOLDERS_SEARCHED = 3
 
@@ -34,8 +39,9 @@ def steps_in(names: Sequence[str]) -> list[int | None]:
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     steps: list[int | None] = []
     for own in parts:
-        found = _STEP.findall("/".join(own[shared:][-_FOLDERS_SEARCHED:]))
-        steps.append(int("".join(found[-1])) if found else None)
+        name = "/".join(own[shared:][-_FOLDERS_SEARCHED:])
+        found = next(filter(None, (pattern.findall(name) for pattern in _STEPS)), None)
+        steps.append(int(found[-1][0]) * (1000 if found[-1][1] else 1) if found else None)
     return steps
 
 
@@ -48,7 +54,9 @@ def _matches(pattern: str, folder: Path) -> list[str]:
     folders = sorted((name for name in found if (folder / name).is_dir()), key=_in_numeric_order)
     if not folders:
         raise ValueError(f"no folder matches {folder.resolve() / pattern}. Check the pattern.")
-    return [str((folder / name).absolute()) for name in folders]
+    paths = [str((folder / name).absolute()) for name in folders]
+    steps = dict(zip(paths, steps_in(paths), strict=True))
+    return sorted(paths, key=lambda path: (steps[path] is None, steps[path] or 0))
 
 
 def _in_numeric_order(name: str) -> list[Any]:

@@ -40,17 +40,30 @@ class ComputedWeights(Weights):
 
 @dataclass(frozen=True, kw_only=True)
 class Derived(Checkpoint):
-    like: Checkpoint
-    """Whose config, tokenizer and end tokens it has."""
+    sources: Sequence[Checkpoint]
+    """What it is made from, starting with the model that its update is added to."""
     weights: ComputedWeights
     recipe: dict[str, Any]
-    """All that its weights depend on, as JSON."""
+    """All else that its weights depend on, as JSON."""
 
     @classmethod
     def of(
-        cls, spec: ModelSpec, like: Checkpoint, weights: ComputedWeights, **recipe: Any
+        cls, spec: ModelSpec, sources: Sequence[Checkpoint], weights: ComputedWeights, **recipe: Any
     ) -> "Derived":
-        return cls(spec, like.root, like.commit, like=like, weights=weights, recipe=recipe)
+        like = sources[-1]
+        return cls(spec, like.root, like.commit, sources=sources, weights=weights, recipe=recipe)
+
+    @property
+    def like(self) -> Checkpoint:
+        """Whose config, tokenizer and end tokens it has."""
+        return self.sources[-1]
+
+    def stored_sources(self) -> Iterator[Checkpoint]:
+        for source in self.sources:
+            if isinstance(source, Derived):
+                yield from source.stored_sources()
+            else:
+                yield from filter(None, (source.adapted, source))
 
     @cached_property
     def config(self) -> Any:
@@ -64,6 +77,10 @@ class Derived(Checkpoint):
     def tokenizer(self) -> Any:
         return self.like.tokenizer
 
+    @cached_property
+    def tokenizer_key(self) -> str:
+        return self.like.tokenizer_key
+
     @property
     def end_tokens(self) -> set[int]:
         return self.like.end_tokens
@@ -74,7 +91,7 @@ class Derived(Checkpoint):
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.recipe)
+        return digest(self.recipe, [source.fingerprint for source in self.sources])
 
 
 def weights_of(checkpoint: Checkpoint) -> Weights:

@@ -27,7 +27,7 @@ def edited(base: Checkpoint, tuned: Checkpoint, edit: Edit, device: torch.device
     start = Checkpoint.find(ModelSpec(**dict(edit.start)), base) if edit.start else base
     update = Update(start, tuned, device)
     parts = {part.name: part for part in update.chosen(edit.layers, edit.modules)}
-    if not any(map(update.may_change, parts)):
+    if (edit.layers or edit.modules) and not any(map(update.may_change, parts)):
         raise InputError(
             f"{tuned.spec} changes none of the tensors that the edit '{edit}' keeps. Choose "
             "other `layers` or `modules`."
@@ -39,10 +39,8 @@ def edited(base: Checkpoint, tuned: Checkpoint, edit: Edit, device: torch.device
     )
     return Derived.of(
         tuned.spec.model_copy(update={"edit": edit}),
-        tuned,
+        (start, tuned),
         ComputedWeights(update.sides, partial(_tensor, update, parts, edit, stored)),
-        start=start.fingerprint,
-        end=tuned.fingerprint,
         edit=options | ({"mask": file_hash(path)} if path else {}),
     )
 
@@ -78,7 +76,7 @@ def _entries(
         return masks.largest(delta, mask.largest)
     if mask.random:
         return masks.at_random(delta, mask.random, f"{mask.seed}/{part.name}")
-    svd = exact_svd(before, masks.principal_count(before, _PRINCIPAL_DIRECTIONS))
+    svd = exact_svd(before, masks.principal_count(before.shape, _PRINCIPAL_DIRECTIONS))
     if mask.off_principal:
         return ~masks.principal(before, svd, 1 - mask.off_principal)
     return masks.principal(before, svd, mask.principal or 0)

@@ -12,7 +12,7 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
     if base.fingerprint == rl.fingerprint:
         return "both name the same files"
     if isinstance(rl, Derived):
-        if rl.recipe["start"] != base.fingerprint:
+        if rl.sources[0].fingerprint != base.fingerprint:
             return None
         is_void = rl.spec.edit and not rl.spec.edit.scale
         return "the edit's scale is 0" if is_void else why_identical(base, rl.like, dtype)

@@ -1,7 +1,7 @@
 """Sets of a tensor's entries: the changed ones, the largest, the principal and random ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import xxhash
@@ -26,6 +26,16 @@ def changed(before: Tensor, after: Tensor) -> Entries:
     return _by_blocks(before, in_block)
 
 
+def shared_by_size(before: Matrix, first: Entries, second: Entries) -> float:
+    """The share in both sets, if they were independent among weights of one binary exponent."""
+    counts = torch.zeros(3, 256, dtype=torch.float64, device=before.device)
+    for rows in row_blocks(before):
+        exponents = (before[rows].bfloat16().view(torch.int16).long() >> 7) & 255
+        for own, chosen in zip(counts, (..., first[rows], second[rows]), strict=True):
+            own += exponents[chosen].flatten().bincount(minlength=256)
+    return float((counts[1] * counts[2] / counts[0]).nansum()) / before.numel()
+
+
 def largest(matrix: Matrix, share: float) -> Entries:
     return _largest(matrix, matrix.__getitem__, share)
 
@@ -35,9 +45,9 @@ def principal(matrix: Matrix, svd: Svd, share: float) -> Entries:
     return _largest(matrix, svd.rebuilt, share)
 
 
-def principal_count(matrix: Matrix, wanted: int) -> int:
+def principal_count(shape: Sequence[int], wanted: int) -> int:
     """How many directions are principal. Of a small matrix, no more than half can be."""
-    return max(1, min(wanted, min(matrix.shape) // 2))
+    return max(1, min(wanted, min(shape) // 2))
 
 
 def at_random(matrix: Matrix, share: float, key: str) -> Entries:
@@ -57,7 +67,18 @@ def _largest(like: Matrix, values: Callable[[slice], Matrix], share: float) -> E
     # Between two entries, so that none is on it: a product's rounding depends on its block.
     ends = (sample.kthvalue(min(k, len(sample))).values for k in (below, below + 1))
     threshold = sum(ends) / 2 if below else -1
-    return _by_blocks(like, lambda rows: values(rows).abs() > threshold)
+    # Differences of bfloat16 numbers tie in large groups, so part of a group is taken at random.
+    lacking = len(sample) - below - int((sample > threshold).sum())
+    of_ties, draws = lacking / max(1, int((sample == threshold).sum())), draws_for("ties")
+
+    def in_block(rows: slice) -> Entries:
+        sizes = values(rows).abs()
+        if not of_ties:
+            return sizes > threshold
+        is_drawn = (torch.rand(sizes.shape, generator=draws) < of_ties).to(sizes.device)
+        return (sizes > threshold) | ((sizes == threshold) & is_drawn)
+
+    return _by_blocks(like, in_block)
 
 
 def _by_blocks(like: Matrix, in_block: Callable[[slice], Entries]) -> Entries:

@@ -49,6 +49,7 @@ class ModelPair:
         self.warnings: list[str] = []
         self.loading_seconds = 0.0
         self._models: dict[str, Model] = {}
+        self._same_tokens: set[str] = set()
         self._guests: dict[str, Checkpoint] = {}
         self._variants: dict[str, tuple[tuple[str, ...], Callable[..., Model]]] = {}
 
@@ -69,7 +70,7 @@ class ModelPair:
         `edit`. `checkpoints` are the same training at other steps: a list, a glob of folders, or
         a mapping with `revisions`.
         """
-        spec = PairSpec(
+        spec = PairSpec.of(
             base=base,
             rl=rl,
             dtype=dtype,
@@ -93,14 +94,17 @@ class ModelPair:
         return find_model(spec.placed(self.spec.rl), self.members["base"], device)
 
     def require_tokens(self, name: str, model: Checkpoint) -> None:
-        difference = model.tokenizer and map_difference(
-            self.tokenizer.get_vocab(), model.tokenizer.get_vocab(), name
-        )
+        difference = None
+        if model.tokenizer_key not in self._same_tokens and model.tokenizer:
+            difference = map_difference(
+                self.tokenizer.get_vocab(), model.tokenizer.get_vocab(), name
+            )
         if difference or model.config.get_text_config().vocab_size < self.vocab_size:
             raise InputError(
                 f"{model.spec} does not have the pair's tokens: {difference or 'it scores fewer'}. "
                 "Use a model of the same family."
             )
+        self._same_tokens.add(model.tokenizer_key)
 
     def add_guest(self, name: str, model: Checkpoint) -> str:
         """Let `name` stand for one of many models that take turns, such as a checkpoint.

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch import Tensor
 from .. import progress
 from ..errors import InputError
 from ..storage.files import already_there, atomic_folder
+from .checkpoint import Checkpoint
 from .derived import Derived
 from .provenance import PROVENANCE
 
@@ -33,10 +35,12 @@ def save_model(model: Derived, tokenizer: Any, out: Path, dtype: str, overwrite:
             raise InputError(
                 f"{out} holds something that forkpoint did not save. Choose a new or empty folder."
             )
-        if out == model.like.folder.resolve():
-            raise InputError(f"{out} is the model that is being edited. Choose another folder.")
+        if any(own.folder.resolve().is_relative_to(out) for own in model.stored_sources()):
+            raise InputError(f"{out} holds a model that this one is made from. Choose another.")
         if not overwrite:
             raise already_there(out)
+    if dtype != "float32":
+        warnings.warn(f"Saving in {dtype} can round much of a small update away.", stacklevel=3)
     with atomic_folder(out, unlocked=True) as folder:
         _write_weights(model, folder, getattr(torch, dtype))
         config = deepcopy(model.config)
@@ -57,12 +61,18 @@ def is_saved(model: Derived, out: Path, dtype: str) -> bool:
 
 
 def _note(model: Derived, dtype: str) -> str:
-    return json.dumps({"source": str(model.spec), "dtype": dtype} | model.recipe, indent=1) + "\n"
+    return json.dumps(_described(model) | {"dtype": dtype}, indent=1) + "\n"
+
+
+def _described(model: Checkpoint) -> dict[str, Any]:
+    if isinstance(model, Derived):
+        return model.recipe | {"made_from": [_described(source) for source in model.sources]}
+    return {"source": str(model.spec), "fingerprint": model.fingerprint}
 
 
 def _write_weights(model: Derived, folder: Path, dtype: torch.dtype) -> None:
     files, size = dict[str, str](), 0
-    with progress.task(f"Saving {model.spec}", len(model.weights.keys)) as advance:
+    with progress.task("Saving the weights", len(model.weights.keys)) as advance:
         for number, shard in enumerate(_shards(model.weights.each(dtype)), 1):
             name = f"model-{number:05}.safetensors"
             try:

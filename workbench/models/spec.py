@@ -38,10 +38,14 @@ def require_model_name(name: str) -> str:
     return name
 
 
+def _items(given: Any) -> list[Any]:
+    return [own.strip() for own in given.split(",")] if isinstance(given, str) else listed(given)
+
+
 def _layer_numbers(given: Any) -> list[Any]:
     """`0-9` stands for those ten."""
     layers: list[Any] = []
-    for item in listed(given):
+    for item in _items(given):
         span = re.fullmatch(r"(\d{1,4}) *- *(\d{1,4})", str(item))
         if span and int(span[1]) > int(span[2]):
             raise ValueError(f"{item} runs backwards. Write it as {span[2]}-{span[1]}")
@@ -50,7 +54,7 @@ def _layer_numbers(given: Any) -> list[Any]:
 
 
 Layers = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_layer_numbers)]
-Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 

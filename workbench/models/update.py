@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ..errors import InputError, counted, suggest
 from ..spectra import Svd, as_matrix, norm, row_blocks
+from .adapted_weights import AdaptedWeights
 from .checkpoint import Checkpoint
-from .derived import weights_of
+from .derived import Derived, weights_of
 from .devices import with_float64
 from .tensors import ALL, Weights
 
@@ -84,6 +85,19 @@ class Update:
         if not found:
             raise InputError("No tensor is both in those `layers` and `modules`. Leave one out.")
         return found
+
+    @property
+    def lora_rank(self) -> int | None:
+        """The highest, if the update is a LoRA adapter's or an unmasked edit of one."""
+        end = self.end
+        while isinstance(end, Derived) and not (end.spec.edit and end.spec.edit.mask):
+            end = end.like
+        is_adapter = end.adapted and not self.start.adapted
+        return max(AdaptedWeights(end).ranks.values(), default=None) if is_adapter else None
+
+    def is_zero(self) -> bool:
+        names = (part.name for part in reversed(self.parts) if self.may_change(part.name))
+        return not any(self.delta(name).any() for name in names)
 
     def may_change(self, name: str) -> bool:
         """False where that is known without reading, as for a tensor that an adapter lacks."""
