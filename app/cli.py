@@ -219,18 +219,20 @@ def edit(
 @cli.command()
 def read(
     file: Annotated[Path, typer.Argument(help="JSONL, JSON, CSV or Parquet.")],
+    kind: Annotated[
+        str | None, typer.Option("--as", help="problems or rollouts; by default, told by content.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A key of that section, as in limit=10."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how a file of problems is understood."""
-    from ..workbench.problems.reader import read_problems
+    """Show how a file of problems or of responses is understood."""
+    from ..experiments.config_file import assigned
+    from .reading import print_reading
 
-    for problem in read_problems(file):
-        row = {"problem_id": problem.id, "question": problem.question, "answer": problem.answer}
-        print(
-            json.dumps(row)
-            if as_json
-            else f"{problem.id}: {problem.question!r} -> {problem.answer}"
-        )
+    print_reading(file, kind, assigned(assignments or ()), as_json)
 
 
 @cli.command()

@@ -10,6 +10,7 @@ from ..workbench.errors import InputError, suggest
 from ..workbench.grading.grader import Grading
 from ..workbench.models.spec import ModelSpec, PairSpec, require_model_name
 from ..workbench.problems.reader import ProblemSource
+from ..workbench.problems.rollout_reader import RolloutSource
 from ..workbench.prompts import Prompt
 from ..workbench.task import Sampling
 from ..workbench.values import Value, explain
@@ -21,6 +22,8 @@ class Experiment(Value):
     models: dict[str, ModelSpec] = Field(default_factory=dict)
     """Further models, by names that steps use."""
     problems: ProblemSource | None = None
+    rollouts: RolloutSource | None = None
+    """Responses from a file, for the steps that read one model's. Its prompts can be the problems."""
     prompt: Prompt | None = None
     """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
     sampling: Sampling = Sampling()
@@ -85,7 +88,7 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
         if step.pair and step.pair.rl:
             own = step.pair.model_copy(update={"rl": step.pair.rl.placed(settings.pair.rl)})
             step = step.model_copy(update={"pair": own})
-        if step.needs_problems and not (step.problems or settings.problems):
+        if step.needs_problems and not (step.problems or settings.problems or settings.rollouts):
             raise InputError(
                 f"The step '{step.id}' needs problems, and the config has none. "
                 "Add `problems: {path: FILE}`."
@@ -96,7 +99,12 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
                 raise InputError(f"'{step.id}' already names a model. Give that step another id.")
             trained.append(step.id)
         steps.append(step)
-    return settings.model_copy(update={"steps": tuple(steps)})
+    rollouts = settings.rollouts
+    if rollouts and not rollouts.policy:
+        usual = "rl" if settings.pair.rl else "base"
+        writer = next((own.writer for own in steps if own.writer and own.needs_problems), usual)
+        rollouts = rollouts.model_copy(update={"policy": writer})
+    return settings.model_copy(update={"steps": tuple(steps), "rollouts": rollouts})
 
 
 def _require_known_models(step: Step, known: list[str], trainings: set[str]) -> None:

@@ -9,17 +9,30 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
+from ..workbench import limits
 from ..workbench.errors import InputError, suggest
+from ..workbench.problems.rows import field_name
 from .config import Experiment, parse_experiment, step_entries
 
-_PATH_KEYS = ("path", "problems", "base", "rl", "contrasts", "checkpoints", "mask", "start")
+_PATH_KEYS = (
+    "path",
+    "problems",
+    "rollouts",
+    "requests",
+    "base",
+    "rl",
+    "contrasts",
+    "checkpoints",
+    "mask",
+    "start",
+)
 
 
 def load_experiment(
     config: str | Path | Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> Experiment:
     if isinstance(config, Mapping):
-        raw, folder = copy.deepcopy(dict(config)), Path()
+        raw, folder = tidied(copy.deepcopy(dict(config))), Path()
     else:
         raw, folder = _read(Path(config)), Path(config).parent
     raw["steps"] = [{name: options} for name, options in step_entries(raw)]
@@ -34,6 +47,22 @@ def load_experiment(
     return parse_experiment(raw, folder)
 
 
+def tidied(value: Any, within: str = "") -> Any:
+    """With keys and step names as the schema spells them: `Max-New-Tokens` is `max_new_tokens`."""
+    if isinstance(value, list):
+        is_step = within == "steps"
+        return [field_name(v) if is_step and isinstance(v, str) else tidied(v) for v in value]
+    if not isinstance(value, dict):
+        return value
+    tidy: dict[Any, Any] = {}
+    for key, own in value.items():
+        is_chosen = within in ("models", "parts")  # Those names are the user's.
+        if (name := key if is_chosen else field_name(key)) in tidy:
+            raise InputError(f"The config has '{name}' twice, in two spellings. Remove one.")
+        tidy[name] = tidied(own, "" if is_chosen else name)
+    return tidy
+
+
 def _is_in(folder: Path, path: str) -> bool:
     return (folder / path).exists() or bool(glob(path, root_dir=folder))  # noqa: PTH207
 
@@ -45,7 +74,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
         raise InputError(f"'{assignment}' is not key=value. For example: sampling.samples=8")
     try:
         return key.strip(), yaml.load(value, _Loader)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         return key.strip(), value
 
 
@@ -58,7 +87,22 @@ def assigned(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
+    """Refuses a repeated key, of which YAML would silently keep the last, and excess."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        level, values = [node], 0
+        for _ in range(limits.NESTING):  # An alias counts as often as it is used.
+            inner = [own.value for own in level if isinstance(own, yaml.CollectionNode)]
+            if (values := values + sum(map(len, inner))) > limits.CONFIG_VALUES:
+                raise InputError(
+                    f"The config has more than {limits.CONFIG_VALUES:,} values once its aliases "
+                    "are written out, which is the limit. Use fewer."
+                )
+            items = (item for own in inner for item in own)
+            level = [part for item in items for part in (item if type(item) is tuple else [item])]
+            if not level:
+                return super().construct_document(node)
+        raise limits.too_deep("The config")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -73,7 +117,8 @@ class _Loader(yaml.SafeLoader):
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return read_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            return read_yaml(file.read(limits.CONFIG_BYTES + 1), str(path))
     except OSError as error:
         raise InputError(
             f"The config {path} cannot be read ({error.strerror}). Check the path; "
@@ -83,8 +128,15 @@ def _read(path: Path) -> dict[str, Any]:
 
 def read_yaml(text: str | bytes, path: str) -> dict[str, Any]:
     """`path` is what to call the text in an error."""
+    if len(text) > limits.CONFIG_BYTES:
+        raise InputError(
+            f"{path} is over {limits.CONFIG_BYTES:,} bytes, the limit for a config. Is it a file "
+            "of data? Name that in `problems` or `rollouts`."
+        )
     try:
         raw = yaml.load(text, _Loader)
+    except RecursionError as error:
+        raise limits.too_deep(path) from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
@@ -99,7 +151,7 @@ def read_yaml(text: str | bytes, path: str) -> dict[str, Any]:
         raise InputError(
             f"{path} is empty or holds no keys. `forkpoint init` writes a config to start from."
         )
-    return raw
+    return tidied(raw)
 
 
 def _assign(raw: dict[str, Any], dotted: str, value: Any) -> None:

@@ -18,6 +18,7 @@ from ..probes import noise
 from ..probes.decisions import decision_at, rank_decisions, top_decisions, totals_by_rollout
 from ..probes.token_profile import profile_with_progress
 from ..workbench import progress
+from ..workbench.brought import Brought, agreement
 from ..workbench.engine.policy import Policy
 from ..workbench.errors import InputError, counted
 from ..workbench.models.derived import Derived
@@ -63,6 +64,10 @@ class Context:
         """The context whose responses this step's decisions come from."""
         self.stored: Callable[..., pd.DataFrame] | None = None
         """`Run.table` of a finished profile, which named decisions are then read from."""
+        self.brought: Brought | None = None
+        """A file that holds one model's responses."""
+        self.notes: list[str] = []
+        """Findings about what the step was given."""
         self._trial = ""
         self.excluded = 0
         """How many of its problems it does not get, as they are kept for evaluation."""
@@ -183,19 +188,15 @@ class Context:
         return decisions
 
     def plain_rollouts(self, role: str) -> pd.DataFrame:
+        if self.brought and role == self.brought.role:
+            return self._from_file(self.brought)
         return self.rollouts([Policy(role)])
 
     def rollouts(self, policies: Sequence[Policy], only: Sequence[Problem] = ()) -> pd.DataFrame:
         """To all the step's problems, or `only` to some."""
         task, encoded = self.task, {own.problem_id: own for own in self.prompts}
         prompts = [encoded[problem.id] for problem in only or task.problems]
-        problems = [
-            {"problem_id": p.id, "question": p.question, "answer": p.answer}
-            for p in only or task.problems
-        ]
-        if not self._trial:
-            self.cached("problems", problems, partial(make_table, "problems", problems))
-            self._vocabulary()
+        problems = self._described(only or task.problems)
         responses = min(_RESPONSES_PER_SHARD, _TOKENS_PER_SHARD // task.sampling.max_new_tokens)
         size = max(1, responses // task.sampling.samples)
         chunks = [slice(start, start + size) for start in range(0, len(problems), size)]
@@ -225,6 +226,37 @@ class Context:
         some = rollouts.head(noise.ROLLOUTS)
         inputs = [self.pair.fingerprint("base"), _identity(some)]
         return self.cached("noise_floor", inputs, partial(noise.noise_floor, self.pair, some))
+
+    def _described(self, problems: Sequence[Problem]) -> list[dict[str, Any]]:
+        """Keeps the problems and the vocabulary, so that their responses can be shown."""
+        rows = [{"problem_id": p.id, "question": p.question, "answer": p.answer} for p in problems]
+        if not self._trial:
+            self.cached("problems", rows, partial(make_table, "problems", rows))
+            self._vocabulary()
+        return rows
+
+    def _from_file(self, brought: Brought) -> pd.DataFrame:
+        task, parts = self.task, []
+        problems = self._described(task.problems)
+        judged = {p.id for p in task.problems if p.answer is not None or task.grading.reward}
+
+        def graded(prompts: dict[str, tuple[int, ...]]) -> pd.DataFrame:
+            own = grade_responses(self.pair, task, brought.ungraded(self.pair, prompts))
+            theirs = brought.sources(list(prompts)).file_correct
+            return own.assign(correct=own.correct.where(own.problem_id.isin(judged), theirs))
+
+        shared = [brought.role, self.pair.vocabulary_fingerprint, task.grading.fingerprint]
+        with progress.task("Reading the file's responses", len(problems)) as advance:
+            for start in range(0, len(problems), _RESPONSES_PER_SHARD):
+                chunk = slice(start, start + _RESPONSES_PER_SHARD)
+                prompts = {own.problem_id: own.prompt_ids for own in self.prompts[chunk]}
+                inputs = [shared, prompts, problems[chunk], brought.content(list(prompts))]
+                parts.append(self._cached_and_graded("rollouts", inputs, partial(graded, prompts)))
+                advance(len(prompts))
+        rollouts = require_verdicts(pd.concat(parts, ignore_index=True))
+        self.save("rollout_sources", sources := brought.sources([p.id for p in task.problems]))
+        self.notes = [agreement(rollouts, sources, rollouts.problem_id.isin(judged))]
+        return rollouts
 
     def _trials(self, task: Task, trial: str, policies: Sequence[Policy]) -> pd.DataFrame:
         side = copy.copy(self)

@@ -34,6 +34,11 @@ class Plan:
         self._trained: set[str] = set()
         self._pairs = {} if pairs is None else pairs
         self.steps = [(step, self._context(step)) for step in experiment.steps]
+        if experiment.rollouts and not any(context.brought for _, context in self.steps):
+            self.warnings.append(
+                f"No step reads the responses in {experiment.rollouts.path}: those here sample for "
+                "themselves, or want another `policy` than `rollouts.policy`."
+            )
 
     def trainings_for(self, step: Step) -> set[str]:
         """The ids of the `train` steps whose adapters a step uses."""
@@ -64,6 +69,9 @@ class Plan:
         profiles = [own for own in self._experiment.steps if isinstance(own, Profile)]
         profile = (profiles or [Profile(id="profile")])[0]
         context = Context(self._folder, step.id, pair, task, scope, (profile.top_k, profile.top_p))
+        if brought := self._problems.responses_for(step):
+            context.brought = brought
+            self.warnings += brought.warnings(bool(pair.tokenizer.chat_template))
         if task:
             context.excluded = len(self._problems.given[step.id]) - len(task.problems)
         if isinstance(step, DecisionChoice) and task and _only_in_dtype(step.pair, usual):
@@ -71,7 +79,7 @@ class Plan:
             context.chooser = self._context(step.model_copy(update={"pair": None}))
             context.chooser.tables = context.tables
         step.check(context)
-        self.warnings += _context_warnings(context)
+        self.warnings += [] if context.brought else _context_warnings(context)
         return context
 
     def _check_use(self, step: Step, training: Train) -> None:
@@ -120,12 +128,16 @@ class Plan:
         prompt = experiment.prompt or Prompt(
             name="chat" if pair.tokenizer.chat_template else "abel"
         )
-        if experiment.prompt is None:
+        brought = self._problems.prompts_for(step)
+        if experiment.prompt is None and brought and not brought.needs_prompt:
+            prompt = Prompt()
+        elif experiment.prompt is None:
             self.warnings.append(
                 f"The config has no `prompt`, so the named prompt '{prompt.name}' is used."
             )
         sampling = step.sampling or experiment.sampling
-        return step.adapted(Task(self._problems.of[step.id], prompt, sampling, experiment.grading))
+        task = step.adapted(Task(self._problems.of[step.id], prompt, sampling, experiment.grading))
+        return brought.prompted(task, pair) if brought else task
 
     def _scope(self, step: Step, pair: "ModelPair", task: Task | None) -> str:
         """Empty unless the step's own settings can give other responses than the experiment's."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+from ..workbench.brought import MARK, Brought
 from ..workbench.errors import InputError, counted, suggest
 from ..workbench.problems.reader import Problem, ProblemSource, oddities, question_key
 from ..workbench.statistics import FEW_PROBLEMS
@@ -15,7 +16,11 @@ class ProblemSets:
         self._experiment = experiment
         self.read: Callable[[ProblemSource], list[Problem]] = cache(ProblemSource.read)
         steps = [step for step in experiment.steps if step.needs_problems]
-        self.given = {step.id: self.read(self._source(step)) for step in steps}
+        self.brought = None
+        if experiment.rollouts:
+            known = self.read(experiment.problems) if experiment.problems else []
+            self.brought = Brought(experiment.rollouts, known)
+        self.given = {step.id: self._given(step) for step in steps}
         self.of = {step.id: self._without_evaluation(step) for step in steps}
 
     def warnings(self) -> list[str]:
@@ -31,6 +36,23 @@ class ProblemSets:
         """How many of one step's problems another step has too."""
         seen = {question_key(problem.question) for problem in self.of[second]}
         return sum(question_key(problem.question) in seen for problem in self.of.get(first, ()))
+
+    def responses_for(self, step: Step) -> Brought | None:
+        """The file, if it stands for this step's sampling."""
+        if not self.brought or not step.needs_problems or step.problems or step.sampling:
+            return None
+        is_named = any(place.startswith(MARK) for place in getattr(step, "at", ()))
+        is_any = step.name == "sample" and step.writer is None
+        return self.brought if is_named or is_any or step.writer == self.brought.role else None
+
+    def prompts_for(self, step: Step) -> Brought | None:
+        """The file, if its prompts are this step's problems."""
+        has_none = not (step.problems or self._experiment.problems)
+        return self.brought if has_none else self.responses_for(step)
+
+    def _given(self, step: Step) -> list[Problem]:
+        brought = self.prompts_for(step)
+        return brought.problems if brought else self.read(self._source(step))
 
     def _source(self, step: Step) -> ProblemSource:
         source = step.problems or self._experiment.problems
@@ -49,13 +71,15 @@ class ProblemSets:
         if not isinstance(step, TeachingStep):
             return self.given[step.id]
         steps = self._experiment.steps
-        others = [*step.exclude, *(self._source(s) for s in steps if isinstance(s, Compare))]
+        others = list(step.exclude)
         others += [
             source.model_copy(update={"part": "test", "skip": 0, "limit": None})
             for source in (self._experiment.problems, *(own.problems for own in steps))
             if source and "test" in dict(source.parts)
         ]
         reserved = {question_key(p.question) for other in others for p in self.read(other)}
+        compared = [p for own in steps if isinstance(own, Compare) for p in self.given[own.id]]
+        reserved |= {question_key(problem.question) for problem in compared}
         kept = [p for p in self.given[step.id] if question_key(p.question) not in reserved]
         if not kept:
             raise InputError(

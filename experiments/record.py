@@ -62,7 +62,7 @@ def models_of(context: Context) -> dict[str, Any]:
 def _pending(step: Step, context: Context, trainings: list[str]) -> dict[str, Any]:
     pair = context.pair
     inputs: list[Any] = [step.name, step, pair.fingerprint(*pair.members), context.prompts]
-    inputs += trainings
+    inputs += trainings + ([context.brought.fingerprint] if context.brought else [])
     prompt = None
     if step.needs_problems:
         task = context.task

@@ -67,6 +67,7 @@ def execute(
                 if context.computed or entry["state"] != "done":
                     entry["seconds"] = time.perf_counter() - context.pair.loading_seconds - started
                 entry |= asdict(outcome) | {"state": "done", "tables": dict(context.tables)}
+                entry["findings"] += context.notes
                 record["warnings"] = warnings_of(plan)
             write_record(folder, record)
     return Run.open(folder)

@@ -86,11 +86,9 @@ class Prompt(Value):
 
     def encode(self, question: str, tokenizer: Any) -> tuple[int, ...]:
         """The prompt's ids, with BOS once if the tokenizer or its chat template adds one."""
-        text = self.template.replace(_SLOT, question)
         if self.chat:
-            text = self._as_chat(question, tokenizer)
-            return tuple(tokenizer.encode(text, add_special_tokens=False))
-        ids = tokenizer.encode(text, add_special_tokens=False)
+            return encode_chat(self.messages(question), tokenizer)
+        ids = tokenizer.encode(self.template.replace(_SLOT, question), add_special_tokens=False)
         bos = [tokenizer.bos_token_id]
         return tuple(bos + ids if adds_bos(tokenizer) and ids[:1] != bos else ids)
 
@@ -98,20 +96,18 @@ class Prompt(Value):
         system = [] if self.system is None else [{"role": "system", "content": self.system}]
         return [*system, {"role": "user", "content": self.template.replace(_SLOT, question)}]
 
-    def _as_chat(self, question: str, tokenizer: Any) -> str:
-        if not tokenizer.chat_template:
-            raise InputError(
-                "The prompt needs a chat template, and neither model's tokenizer has one. "
-                "Use `prompt: abel`, or write a `prompt.template` without `chat`."
-            )
-        try:
-            return tokenizer.apply_chat_template(
-                self.messages(question),
-                tokenize=False,
-                add_generation_prompt=True,
-            )
-        except Exception as error:  # The template is the checkpoint's own Jinja code.
-            raise InputError(
-                f"The chat template failed: {first_line(error)}. "
-                "Leave out `prompt.system`, or write a `prompt.template` without `chat`."
-            ) from error
+
+def encode_chat(messages: list[dict[str, str]], tokenizer: Any) -> tuple[int, ...]:
+    if not tokenizer.chat_template:
+        raise InputError(
+            "The prompt needs a chat template, and neither model's tokenizer has one. "
+            "Use `prompt: abel`, or write a `prompt.template` without `chat`."
+        )
+    try:
+        text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    except Exception as error:  # The template is the checkpoint's own Jinja code.
+        raise InputError(
+            f"The chat template failed: {first_line(error)}. "
+            "Leave out `prompt.system`, or write a `prompt.template` without `chat`."
+        ) from error
+    return tuple(tokenizer.encode(text, add_special_tokens=False))

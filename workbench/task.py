@@ -1,7 +1,7 @@
 """What the models are asked, how they answer, and how answers are judged."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -56,6 +56,10 @@ class Task:
     prompt: Prompt
     sampling: Sampling = field(default_factory=Sampling)
     grading: Grading = field(default_factory=Grading)
+    _rendered: Mapping[tuple[str, str], tuple[int, ...]] = field(
+        default_factory=dict, kw_only=True, repr=False, compare=False
+    )
+    """By a problem's id and question, the prompt that a file gave it."""
 
     def __post_init__(self) -> None:
         for name, kind in (("prompt", Prompt), ("sampling", Sampling), ("grading", Grading)):
@@ -116,7 +120,8 @@ class Task:
     def _encode(self, pair: "ModelPair") -> list[EncodedProblem]:
         encoded, seen = [], Counter[str]()
         for problem in self.problems:
-            ids = self.prompt.encode(problem.question, pair.tokenizer)
+            ids = self._rendered.get((problem.id, problem.question))
+            ids = ids or self.prompt.encode(problem.question, pair.tokenizer)
             if not ids:
                 raise InputError(f"The prompt of problem {problem.id} is empty. Give it some text.")
             if len(ids) >= pair.context_length:

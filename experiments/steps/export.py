@@ -37,12 +37,17 @@ class Export(TeachingStep):
     """Fork at this many decisions, and keep only those that measurably change the outcome."""
     verify_samples: int = Field(16, ge=1)
 
+    @property
+    def writer(self) -> str:
+        return "base"
+
     def reads_rl(self, has_rl: bool) -> bool:
         return self.gate.needs_rl or (has_rl and self.format == "decisions")
 
     def check(self, context: "Context") -> None:
         context.pair.require("rl" if self.gate.needs_rl else "base")
-        context.task.require_answers(f"The step '{self.id}'")
+        if self.verify or not (context.brought and context.brought.has_verdicts):
+            context.task.require_answers(f"The step '{self.id}'")
 
     def run(self, context: "Context") -> Outcome:
         rollouts = context.plain_rollouts("base")

@@ -56,6 +56,11 @@ class Step(Value):
         return True
 
     @property
+    def writer(self) -> str | None:
+        """The one model whose responses it only reads, so that a file can supply them."""
+        return getattr(self, "policy", None)
+
+    @property
     def further_models(self) -> tuple[str, ...]:
         """Which of the config's `models`, or of its `train` steps' adapters, it needs."""
         return ()

@@ -18,6 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from ..errors import InputError, first_line
 from ..values import digest
+from . import verl
 from .spec import ModelSpec, is_hub_id
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -44,9 +45,17 @@ class Checkpoint:
         """Locate a model, and fetch all but its weights. An adapter goes on `base` if given."""
         found = cls(spec, *_locate(spec))
         if (found.folder / _ADAPTER_CONFIG).exists():
+            if not found.adapter_config.get("lora_alpha", 1):
+                raise InputError(
+                    f"The adapter {found.folder} has a lora_alpha of 0, so it would do nothing. "
+                    "verl's merger writes that. Give the alpha that it was trained with: "
+                    "{path: ..., lora_alpha: N}."
+                )
             # The path that an adapter records is often dead, so a given base comes first.
             base = base or cls.find(ModelSpec(path=found.recorded_base or "./"))
             return cls(spec, found.root, found.commit, base.adapted or base)
+        if spec.lora_alpha:
+            raise InputError(f"{spec} is not an adapter, so it has no `lora_alpha`. Remove that.")
         if not (found.folder / "config.json").exists():
             raise InputError(
                 f"{spec} has no config.json or {_ADAPTER_CONFIG}, so it is neither a model nor an "
@@ -54,13 +63,18 @@ class Checkpoint:
             )
         return found
 
-    @property
+    @cached_property
     def folder(self) -> Path:
-        return self.root / (self.spec.subfolder or "")
+        named = self.root / (self.spec.subfolder or "")
+        return named if self.commit else verl.model_within(named)
 
-    @property
+    @cached_property
     def adapter_config(self) -> dict[str, Any]:
-        return self._json(_ADAPTER_CONFIG)
+        config = self._json(_ADAPTER_CONFIG)
+        if "lora_alpha" in config:
+            alpha = self.spec.lora_alpha or config["lora_alpha"] or verl.trained_alpha(self.folder)
+            config["lora_alpha"] = alpha or 0
+        return config
 
     @property
     def recorded_base(self) -> str | None:
@@ -87,7 +101,7 @@ class Checkpoint:
     @cached_property
     def tokenizer(self) -> Any:
         """The checkpoint's own tokenizer, or None if it was saved without one."""
-        for folder in (self.folder, self.root):
+        for folder in (self.folder, self.folder.parent / "huggingface", self.root):
             if any((folder / name).exists() for name in _TOKENIZER_FILES):
                 try:
                     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -158,6 +172,7 @@ class Checkpoint:
         else:
             config = self.folder / (_ADAPTER_CONFIG if self.adapted else "config.json")
             own = [file_hash(path) for path in (config, *self.weight_files())]
+        own += [self.adapter_config.get("lora_alpha")] if self.adapted else []
         return digest(own, self.adapted and self.adapted.fingerprint)
 
     def _weight_names(self) -> list[str]:

@@ -34,12 +34,9 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
 
 
 def _why_inert(adapter: Checkpoint) -> str | None:
-    config = adapter.adapter_config
     files = TensorFiles(adapter.weight_files())
     if not all(".lora_A." in key or ".lora_B." in key for key in files.shapes):
         return None
-    if config.get("lora_alpha") == 0 and not config.get("alpha_pattern"):
-        return "the adapter's lora_alpha is 0"
     if not any(files.read(key).any() for key in files.shapes if ".lora_B." in key):
         return "the adapter is untrained: its lora_B matrices are all zero"
     return None

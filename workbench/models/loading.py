@@ -62,14 +62,17 @@ def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
 
     stored = set(TensorFiles(adapter.weight_files()).shapes)
     try:
-        if PeftConfig.from_pretrained(str(adapter.folder)).is_prompt_learning:
+        config = PeftConfig.from_pretrained(str(adapter.folder))
+        if alpha := adapter.adapter_config.get("lora_alpha"):
+            config.lora_alpha = alpha
+        if config.is_prompt_learning:
             raise InputError(
                 f"{adapter.spec} adds virtual tokens, so the two models would not read the same "
                 "ids. Use an adapter that changes weights, such as LoRA."
             )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Found (missing|unexpected) adapter keys")
-            tuned = PeftModel.from_pretrained(module, str(adapter.folder))
+            tuned = PeftModel.from_pretrained(module, str(adapter.folder), config=config)
     except InputError:
         raise
     except (ValueError, RuntimeError, KeyError, TypeError) as error:

@@ -188,6 +188,8 @@ class ModelSpec(Location):
     step: int | None = Field(None, ge=0)
     """Its training step, where its name does not say."""
     edit: Edit | None = None
+    lora_alpha: float | None = Field(None, gt=0)
+    """For an adapter, the alpha that it was trained with, where its files have lost it."""
 
     @model_validator(mode="after")
     def _is_somewhere(self) -> Self:

@@ -6,23 +6,24 @@ from typing import Any
 
 from ..errors import InputError
 from ..grading.extraction import find_boxes
-from .rows import Row, field_name
+from .rows import Row, field_name, make_row
 
 QUESTION_FIELDS = ("question", "problem", "problem_text", "prompt", "query")
 _ANSWER_FIELDS = ("reward_model.ground_truth", "final_answer", "answer", "ground_truth", "gold")
 _ID_FIELDS = ("problem_id", "id", "unique_id")
-_MISSING = object()
+MISSING = object()
 
 
 def question_of(row: Row, field: str | None) -> str:
-    value = _named(row, field, "question_field") if field else _first(row, QUESTION_FIELDS)
-    if value is _MISSING:
+    value = named(row, field, "question_field") if field else first_of(row, QUESTION_FIELDS)
+    if value is MISSING:
         raise InputError(
-            f"{row.place} has no question: its fields are {_listed(row)}. Call the field "
+            f"{row.place} has no question: its fields are {names_in(row)}. Call the field "
             "'question', or name it with `problems.question_field`."
         )
     if isinstance(value, list):  # A chat.
-        turns = [turn for turn in value if isinstance(turn, dict) and turn.get("role") == "user"]
+        turns = [make_row(row.place, turn).fields for turn in value if isinstance(turn, dict)]
+        turns = [turn for turn in turns if str(turn.get("role")).lower() == "user"]
         value = turns[-1].get("content") if turns else None
     if not isinstance(value, str) or not value.strip():
         raise InputError(
@@ -33,8 +34,8 @@ def question_of(row: Row, field: str | None) -> str:
 
 
 def answer_of(row: Row, field: str | None) -> str | None:
-    value = _named(row, field, "answer_field") if field else _first(row, _ANSWER_FIELDS)
-    if value is _MISSING or value is None:
+    value = named(row, field, "answer_field") if field else first_of(row, _ANSWER_FIELDS)
+    if value is MISSING or value is None:
         solution = None if field else row.fields.get("solution")
         value = _marked(solution) if isinstance(solution, str) else None
     if isinstance(value, list):
@@ -50,7 +51,7 @@ def formula_of(row: Row) -> str | None:
 
 
 def id_of(row: Row) -> str | None:
-    value = _first(row, _ID_FIELDS)
+    value = first_of(row, _ID_FIELDS)
     return str(value).strip() or None if isinstance(value, str | int) else None
 
 
@@ -80,29 +81,29 @@ def _canonical(answer: str, row: Row) -> str:
     return whole[1] + whole[2] if whole else answer
 
 
-def _lookup(row: Row, dotted: str) -> Any:
+def lookup(row: Row, dotted: str) -> Any:
     value: Any = row.fields
     if field_name(dotted) in value:
         return value[field_name(dotted)]
     for key in map(field_name, dotted.split(".")):
         fields = {field_name(k): v for k, v in value.items()} if isinstance(value, dict) else {}
-        value = fields.get(key, _MISSING)
+        value = fields.get(key, MISSING)
     return value
 
 
-def _first(row: Row, fields: tuple[str, ...]) -> Any:
-    present = [value for field in fields if (value := _lookup(row, field)) is not _MISSING]
-    return next((v for v in present if v is not None), None if present else _MISSING)
+def first_of(row: Row, fields: tuple[str, ...]) -> Any:
+    present = [value for field in fields if (value := lookup(row, field)) is not MISSING]
+    return next((v for v in present if v is not None), None if present else MISSING)
 
 
-def _named(row: Row, field: str, option: str) -> Any:
-    if (value := _lookup(row, field)) is _MISSING:
+def named(row: Row, field: str, option: str, section: str = "problems") -> Any:
+    if (value := lookup(row, field)) is MISSING:
         raise InputError(
-            f"{row.place} has no field '{field}': its fields are {_listed(row)}. "
-            f"Correct `problems.{option}`."
+            f"{row.place} has no field '{field}': its fields are {names_in(row)}. "
+            f"Correct `{section}.{option}`."
         )
     return value
 
 
-def _listed(row: Row) -> str:
+def names_in(row: Row) -> str:
     return ", ".join(repr(name[:30]) for name in list(row.fields)[:12]) or "none"

@@ -1,20 +1,26 @@
 """The rows of a data file, streamed, each with its place in the file for error messages."""
 
-import codecs
 import csv
 import gzip
 import io
 import json
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from .. import limits
 from ..errors import InputError, first_line
+from .json_stream import JsonStream, not_json
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
-_LONGEST_CELL = 1 << 26
+_PEEK = 1 << 16
+_WRAPPERS = ("records", "data", "problems", "results", "rollouts")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class Row(NamedTuple):
@@ -23,6 +29,8 @@ class Row(NamedTuple):
     """Keyed by `field_name`."""
     decimal_comma: bool = False
     """Whether the file is of the kind, with `;` between cells, that writes 12.5 as 12,5."""
+    outer: Mapping[str, Any] = {}
+    """The keys of the document whose list it is in."""
 
 
 def field_name(key: Any) -> str:
@@ -32,7 +40,18 @@ def field_name(key: Any) -> str:
 def make_row(place: str, fields: Any, decimal_comma: bool = False) -> Row:
     if not isinstance(fields, dict):
         raise InputError(f'{place} is not a record. Write each as {{"name": value, ...}}.')
-    return Row(place, {field_name(key): value for key, value in fields.items()}, decimal_comma)
+    return Row(place, _by_name(place, list(fields.items())), decimal_comma)
+
+
+def _by_name(place: str, cells: list[tuple[Any, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in cells:
+        if fields.setdefault(name := field_name(key), value) is not value and name:
+            if fields[name] in (None, ""):
+                fields[name] = value
+            elif value not in (None, "", fields[name]):
+                raise InputError(f"{place} has two fields called '{name}'. Rename or remove one.")
+    return fields
 
 
 def read_rows(path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Row]:
@@ -51,15 +70,36 @@ def read_rows(path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Row
                 yield from _text_rows(path, _decoded(stream), is_header)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"{path} cannot be read ({first_line(error)}). Give a whole, readable file."
         ) from error
 
 
 def _decoded(stream: Any) -> IO[str]:
-    wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return io.TextIOWrapper(stream, encoding="utf-16" if wide else "utf-8-sig")
+    encoding = json.detect_encoding(stream.peek(4)[:4])
+    return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+
+
+def _whole(path: Path, text: str, line: int) -> str:
+    """Text that starts at this line, if all of its bytes could be decoded."""
+    if not text.isascii() and (bad := _UNDECODED.search(text)):
+        line += text.count("\n", 0, bad.start())
+        raise InputError(
+            f"{path}, line {line} is not UTF-8 or UTF-16 text. Save the file as UTF-8."
+        )
+    return text
+
+
+def _lines(path: Path, file: IO[str], start: str, first: int) -> Iterator[str]:
+    for number in count(first):
+        rest = "" if start.endswith("\n") else file.readline(limits.ROW_CHARACTERS + 1)
+        if len(line := start + rest) > limits.ROW_CHARACTERS:
+            raise limits.row_too_large(f"{path}, line {number}")
+        if not line:
+            return
+        yield _whole(path, line, number)
+        start = ""
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -67,7 +107,7 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
             records = chain.from_iterable(batch.to_pylist() for batch in file.iter_batches(1024))
             for number, record in enumerate(records, 1):
                 yield make_row(f"{path}, row {number}", record)
@@ -78,50 +118,64 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
 
 
 def _text_rows(path: Path, file: IO[str], is_header: Callable[[set[str]], bool]) -> Iterator[Row]:
-    head = list(islice(file, _HEADER_WITHIN))
-    start = "".join(head).lstrip()
-    lines = chain(head, file)
-    if start.startswith(("{", "[")) or ".json" in path.name.lower():
-        yield from _json_rows(path, lines)
-    elif start:
-        yield from _table_rows(path, head, lines, is_header)
+    first = 1
+    while (start := file.readline(_PEEK)) and not start.strip():
+        first += start.endswith("\n")
+    opening, wraps = start.strip(), partial(_wraps, is_header)
+    if not opening:
+        return
+    # A title such as "[draft] week 3" opens no JSON.
+    if not re.match(r'\{|\[\s*([\[\]{"\d]|$)', opening) and ".json" not in path.name.lower():
+        yield from _table_rows(path, first, _lines(path, file, start, first), is_header)
+    elif opening.startswith("[") or opening.endswith(("{", "[", ",")) or len(start) == _PEEK:
+
+        def read(size: int, line: int) -> str:
+            return _whole(path, file.read(size), line)
+
+        stream = JsonStream(path, _whole(path, start, first), first, read, wraps)
+        yield from (_json_row(*record) for record in stream.records())
+    else:
+        yield from _json_lines(path, first, _lines(path, file, start, first), wraps)
 
 
-def _json_rows(path: Path, lines: Iterator[str]) -> Iterator[Row]:
-    first = True
-    for number, line in enumerate(lines, 1):
+def _json_lines(
+    path: Path, first: int, lines: Iterator[str], wraps: Callable[[str, dict[str, Any]], bool]
+) -> Iterator[Row]:
+    for number, line in enumerate(lines, first):
+        place = f"{path}, line {number}"
         if not line.strip():
             continue
-        # A first line that only opens a value starts one document; otherwise each line is one.
-        if first and (line.lstrip().startswith("[") or line.rstrip().endswith(("{", "[", ","))):
-            line += "".join(lines)
         try:
             value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            number += min(getattr(error, "lineno", 1), len(line.strip().split("\n"))) - 1
-            raise InputError(
-                f"{path}, line {number} is not valid JSON ({getattr(error, 'msg', 'too deep')}). "
-                "Mend that line: the file holds one object a line, or one array of objects."
-            ) from error
-        if (records := _records(value)) is not None:
-            for index, record in enumerate(records, 1):
-                yield make_row(f"{path}, record {index}", record)
-        else:
-            yield make_row(f"{path}, line {number}", value)
-        first = False
+        except RecursionError as error:
+            raise limits.too_deep(place) from error
+        except ValueError as error:
+            raise not_json(place, getattr(error, "msg", "a number is too long")) from error
+        lists = [value] if isinstance(value, list) else []
+        if isinstance(value, dict):
+            lists = [v for key, v in value.items() if isinstance(v, list) and wraps(key, value)]
+        if not lists:
+            yield _json_row(place, value, {})
+        for index, record in enumerate(chain.from_iterable(lists), 1):
+            outer = value if isinstance(value, dict) else {}
+            yield _json_row(f"{place}, record {index}", record, outer)
 
 
-def _records(value: Any) -> list[Any] | None:
-    if isinstance(value, dict):
-        wrapped = (v for k, v in value.items() if field_name(k) in ("records", "data", "problems"))
-        return next((records for records in wrapped if isinstance(records, list)), None)
-    return value if isinstance(value, list) else None
+def _wraps(is_header: Callable[[set[str]], bool], key: str, others: dict[str, Any]) -> bool:
+    return field_name(key) in _WRAPPERS and not is_header(set(map(field_name, others)))
+
+
+def _json_row(place: str, value: Any, outer: dict[str, Any]) -> Row:
+    row = make_row(place, value)
+    limits.require_shallow(place, value)
+    return row._replace(outer={field_name(key): own for key, own in outer.items()})
 
 
 def _table_rows(
-    path: Path, head: list[str], lines: Iterator[str], is_header: Callable[[set[str]], bool]
+    path: Path, first: int, lines: Iterator[str], is_header: Callable[[set[str]], bool]
 ) -> Iterator[Row]:
-    csv.field_size_limit(_LONGEST_CELL)
+    head = list(islice(lines, _HEADER_WITHIN))
+    csv.field_size_limit(limits.ROW_CHARACTERS)
     # Spreadsheets put titles and empty rows above the header.
     layouts = [
         (skip, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
@@ -132,10 +186,10 @@ def _table_rows(
     headers = [layout for layout in layouts if is_header(set(map(field_name, layout[2])))]
     skip, delimiter, names = min(headers or layouts, key=lambda found: (found[0], -len(found[2])))
     reader = csv.reader(
-        islice(lines, skip + 1, None), delimiter=delimiter, skipinitialspace=True, strict=True
+        chain(head[skip + 1 :], lines), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     while True:
-        place = f"{path}, line {skip + 2 + reader.line_num}"
+        place = f"{path}, line {first + skip + 1 + reader.line_num}"
         try:
             cells = next(reader)
         except StopIteration:
@@ -149,4 +203,4 @@ def _table_rows(
                 f"{place} has {len(cells)} cells under {len(names)} headings. Give each heading "
                 f"one cell, with quotes round any that contains {delimiter!r}."
             )
-        yield make_row(place, dict(zip(names, cells, strict=False)), decimal_comma=delimiter == ";")
+        yield Row(place, _by_name(place, list(zip(names, cells, strict=False))), delimiter == ";")

@@ -1,0 +1,35 @@
+"""`forkpoint read`: a file's rows on stdout, and what to know about them on stderr."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..workbench.errors import InputError
+from ..workbench.problems.reader import ProblemSource, oddities
+from ..workbench.problems.rollout_reader import RolloutSource, is_rollout_file
+
+_VERDICTS = {True: "right", False: "wrong", None: "no verdict"}
+
+
+def print_reading(file: Path, kind: str | None, options: dict[str, Any], as_json: bool) -> None:
+    if kind not in (None, "problems", "rollouts"):
+        raise InputError(f"--as is '{kind}'. Use problems or rollouts.")
+    if kind is None:
+        is_told = options.keys() - ProblemSource.model_fields.keys()
+        kind = "rollouts" if is_told or is_rollout_file(file) else "problems"
+    if kind == "problems":
+        problems = ProblemSource.of(**options | {"path": file}).read()
+        notes = oddities(problems)
+        for own in problems:
+            row = {"problem_id": own.id, "question": own.question, "answer": own.answer}
+            print(json.dumps(row) if as_json else f"{own.id}: {own.question!r} -> {own.answer}")
+    else:
+        responses, notes = RolloutSource.of(**options | {"path": file}).read()
+        for one in responses:
+            shown = {key: getattr(one, key) for key in ("prompt", "response", "correct", "answer")}
+            shown["has_token_ids"] = one.token_ids is not None
+            line = f"{one.prompt!r} -> {one.response!r} ({_VERDICTS[one.correct]})"
+            print(json.dumps(shown) if as_json else line)
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)

@@ -1,0 +1,121 @@
+"""Runs over responses and checkpoints as other tools wrote them."""
+
+import copy
+import json
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+import forkpoint as fp
+
+
+def brought(write_config, folder, rows, steps, **changes):
+    tiny.write_lines(folder / "own.jsonl", rows)
+    changes = {"problems": None, "prompt": None, "grading": None, "rollouts": "own.jsonl"} | changes
+    return fp.run(write_config(folder, steps=steps, **changes), folder / "run")
+
+
+def test_a_file_with_ids_gives_the_profile_of_the_run_that_sampled_it(
+    finished, write_config, tmp_path
+):
+    sampled = finished.table("rollouts", step="profile")
+    rows = [
+        {"prompt_token_ids": own.prompt_ids.tolist(), "token_ids": own.token_ids.tolist()}
+        | {"correct": bool(own.correct)}
+        for own in sampled.itertuples()
+    ]
+    at = finished.table("decisions", step="patch").iloc[0]
+    steps = ["profile", {"patch": {"at": f"file/rl/p{at.rollout_id[3:]}:{at.position}"}}]
+    run = brought(write_config, tmp_path, rows, steps)
+    assert np.allclose(
+        run.table("tokens").js, finished.table("tokens", step="profile").js, atol=1e-6
+    )
+    assert run.table("rollouts").correct.tolist() == sampled.correct.tolist()
+    assert list(run.table("decisions").context_ids[0]) == list(at.context_ids)
+    assert not (run.folder / "shards/responses").exists()
+    assert "tokenised again" not in str(run.record["warnings"])
+    assert "file/rl/p0" in fp.token_view(run, "file/rl/p0/0").html
+
+
+def test_text_is_flagged_its_chat_rebuilt_and_its_verdicts_compared(llama, write_config, tmp_path):
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}"
+    )
+    pair = {
+        "base": str(llama.folder / "base"),
+        "rl": str(tiny.save(llama.rl, tmp_path / "rl", tokenizer)),
+    }
+    prompt = f"system\nBe brief.\nuser\n{tiny.QUESTIONS[2]} Box it.\nassistant\n"
+    said = [("It is \\boxed{7}.", 1), ("So \\boxed{7}", 0), ("", 0)]
+    rows = [{"input": prompt, "output": text, "score": score} for text, score in said]
+    run = brought(write_config, tmp_path, rows, ["profile"], pair=pair, problems="problems.jsonl")
+    rollouts, warnings = run.table("rollouts"), " ".join(run.record["warnings"])
+    rendered = f"system:Be brief.<|im_end|>user:{tiny.QUESTIONS[2]} Box it.<|im_end|>"
+    assert tokenizer.decode(rollouts.prompt_ids[0]) == rendered
+    assert list(map(tokenizer.decode, rollouts.token_ids)) == [
+        said[0][0],
+        said[1][0],
+        "<|endoftext|>",
+    ]
+    assert rollouts.correct.tolist() == [True, True, False]
+    assert "tokenised again" in warnings and "rebuilt" in warnings
+    assert all(own in run.steps[0]["findings"][-1] for own in ("in 2 of 3", "own.jsonl, line 2"))
+
+
+def test_the_files_verdicts_are_enough_to_export_and_other_steps_sample(write_config, tmp_path):
+    rows = [
+        {"prompt": f"Q: {question}\nA:", "completion": text, "accuracy_reward": right}
+        for question in tiny.QUESTIONS[:2]
+        for text, right in ((" It is 7 now.", 1), (" It is 9 now.", 0))
+    ]
+    run = brought(write_config, tmp_path, rows, ["export", "profile"])
+    assert set(run.table("corrections").correct) == {True, False} and run.steps[0]["files"]
+    theirs, ours = (run.table("rollouts", step=own) for own in ("export", "profile"))
+    assert set(theirs.policy) == {"base"} and ours.rollout_id[0] == "rl/p0/0"
+    assert list(ours.prompt_ids[0]) == list(theirs.prompt_ids[0])
+    rows[0]["completion"] = " Seven."
+    assert " Seven." in set(
+        brought(write_config, tmp_path, rows, ["export"]).table("rollouts").text
+    )
+
+
+def logits_of(llama, rl):
+    return tiny.logits(fp.ModelPair.load(llama.folder / "base", rl).model("rl").module, [3, 4, 5])
+
+
+def test_a_verl_step_folder_is_used_if_it_has_weights_and_is_never_unpickled(llama, tmp_path):
+    actor = tmp_path / "global_step_20/actor"
+    tiny.save(llama.rl, actor / "huggingface")
+    (actor / "model_world_size_2_rank_0.pt").write_bytes(b"not a pickle")
+    places = actor.parent, actor, actor / "huggingface"
+    for place in places:
+        assert torch.allclose(logits_of(llama, place), tiny.logits(llama.rl, [3, 4, 5]), atol=1e-4)
+    (actor / "huggingface/model.safetensors").unlink()
+    for place in places:
+        with pytest.raises(
+            fp.InputError, match=f"merge --backend fsdp --local_dir {actor} --target"
+        ):
+            logits_of(llama, place)
+
+
+def test_verls_adapter_is_found_beside_the_unchanged_base_and_its_alpha_never_guessed(
+    llama, tmp_path
+):
+    merged = tiny.save(llama.base, tmp_path / "merged")
+    expected = tiny.logits(tiny.save_adapter(llama.base, merged / "lora_adapter"), [3, 4, 5])
+    path = merged / "lora_adapter/adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"lora_alpha": 0}))
+    with pytest.raises(fp.InputError, match="lora_alpha: N"):
+        logits_of(llama, merged)
+    assert torch.allclose(logits_of(llama, {"path": merged, "lora_alpha": 4}), expected, atol=1e-4)
+    (merged / "lora_train_meta.json").write_text('{"r": 2, "lora_alpha": 4}')
+    assert torch.allclose(logits_of(llama, merged), expected, atol=1e-4)
+    pairs = [
+        fp.ModelPair.load(llama.folder / "base", {"path": merged, "lora_alpha": a}) for a in (4, 8)
+    ]
+    assert pairs[0].fingerprint("rl") != pairs[1].fingerprint("rl")
+    sizes = [fp.weights(own, geometry=False).weights.delta_norm for own in pairs]
+    assert np.allclose(2 * sizes[0], sizes[1], rtol=1e-4)

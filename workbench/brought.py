@@ -1,0 +1,201 @@
+"""Responses from a file, as problems and as the token ids that both models read."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from .errors import InputError, counted
+from .problems.reader import Problem, question_key
+from .problems.rollout_layouts import Written
+from .problems.rollout_reader import RolloutSource
+from .prompts import Prompt, encode_chat
+from .storage.tables import declare, make_table
+from .task import Task
+from .values import digest
+
+if TYPE_CHECKING:
+    from .models.pair import ModelPair
+
+MARK = "file/"
+"""Before these responses' ids, as they share no draws with any that are sampled."""
+
+declare("rollout_sources", text="rollout_id place", flag="tokenised_again file_correct?")
+
+
+class Brought:
+    def __init__(self, source: RolloutSource, known: Sequence[Problem] = ()) -> None:
+        """`known` problems give their answers to the prompts that hold their questions."""
+        self.role = source.policy or "rl"
+        responses, self.notes = source.read()
+        groups: dict[Any, list[Written]] = {}
+        for own in responses:
+            groups.setdefault((own.prompt, own.messages, own.prompt_ids), []).append(own)
+        ids = [group[0].problem_id for group in groups.values()]
+        if None in ids or len(set(ids)) < len(ids):
+            ids = [f"p{number}" for number in range(len(ids))]
+        self.responses = dict(zip(map(str, ids), groups.values(), strict=True))
+        by_key = {question_key(problem.question): problem for problem in known}
+        self.problems = [
+            Problem(name, question, group[0].answer or _answer(question, by_key))
+            for name, group in self.responses.items()
+            for question in [_question(group[0]) or f"The prompt of {name}, given as token ids"]
+        ]
+        if known and (missed := sum(problem.answer is None for problem in self.problems)):
+            self.notes.append(
+                f"`problems` has no answer for {counted(missed, 'prompt')} of the file."
+            )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([_content(own) for group in self.responses.values() for own in group])
+
+    @property
+    def needs_prompt(self) -> bool:
+        return any(group[0].is_bare for group in self.responses.values())
+
+    @property
+    def has_verdicts(self) -> bool:
+        return any(own.correct is not None for group in self.responses.values() for own in group)
+
+    def prompted(self, task: Task, pair: "ModelPair") -> Task:
+        """The task, with each of its problems asked as the file asked it."""
+        rendered = {
+            (p.id, p.question): _prompt_ids(self.responses[p.id][0], task.prompt, pair)
+            for p in task.problems
+        }
+        return replace(task, _rendered=rendered)
+
+    def warnings(self, has_template: bool) -> list[str]:
+        every = [own for group in self.responses.values() for own in group]
+        counts = Counter[str]()
+        for own in every:
+            counts["ids"] += own.token_ids is None
+            counts["bare"] += own.is_bare
+            counts["stripped"] += own.is_stripped and own.prompt_ids is None
+        mended = "rebuilt with the chat template" if has_template else "read as they stand"
+        said = {
+            "ids": "have no token ids. Their text is tokenised again, without an end token, and may "
+            "split otherwise than it was sampled",
+            "bare": "come with a question and no prompt, so `prompt` stands for the one that was used",
+            "stripped": f"have chat prompts that lost their special tokens. They are {mended}",
+        }
+        total = counted(len(every), "response")
+        notes = [f"{counts[k]:,} of the file's {total} {said[k]}." for k in said if counts[k]]
+        return [*self.notes, *notes]
+
+    def content(self, problem_ids: Sequence[str]) -> list[Any]:
+        return [[name, *map(_content, self.responses[name])] for name in problem_ids]
+
+    def ungraded(self, pair: "ModelPair", prompts: dict[str, tuple[int, ...]]) -> pd.DataFrame:
+        """The `responses` table, for some problems with their prompts' ids."""
+        rows = []
+        for name, prompt in prompts.items():
+            for index, own in enumerate(self.responses[name]):
+                ids = _checked(
+                    own, pair, own.token_ids or _tokenised(own, prompt, pair), len(prompt)
+                )
+                text = own.response or pair.tokenizer.decode(ids, skip_special_tokens=True)
+                rows.append(
+                    {"rollout_id": self._id(name, index), "problem_id": name, "sample_index": index}
+                    | {"policy": self.role, "prompt_ids": prompt, "token_ids": ids, "text": text}
+                    | {"finish": "length" if own.is_truncated else "stop"}
+                    | {"switch_positions": [], "changed_tokens": 0}
+                )
+        return make_table("responses", rows)
+
+    def sources(self, problem_ids: Sequence[str]) -> pd.DataFrame:
+        rows = [
+            {"rollout_id": self._id(name, index), "place": own.place, "file_correct": own.correct}
+            | {"tokenised_again": own.token_ids is None}
+            for name in problem_ids
+            for index, own in enumerate(self.responses[name])
+        ]
+        return make_table("rollout_sources", rows)
+
+    def _id(self, problem_id: str, index: int) -> str:
+        return f"{MARK}{self.role}/{problem_id}/{index}"
+
+
+def agreement(rollouts: pd.DataFrame, sources: pd.DataFrame, has_gold: pd.Series) -> str:
+    """How the file's verdicts compare with ours."""
+    theirs = sources.file_correct
+    text = f"The {counted(len(rollouts), 'response')} come from a file."
+    if taken := (theirs.notna() & ~has_gold).sum():
+        text += f" With no gold answer, {taken:,} keep the file's verdict."
+    if not (both := theirs.notna() & has_gold & rollouts.correct.notna()).any():
+        return text
+    differ = sources[both & (theirs != rollouts.correct).fillna(False)]
+    text += f" Our verdict is the file's in {both.sum() - len(differ):,} of {both.sum():,}"
+    if differ.empty:
+        return f"{text}."
+    return (
+        f"{text}, and ours is used. The file calls {differ.file_correct.sum():,} of the rest right; "
+        f"the first is {differ.place.iloc[0]}."
+    )
+
+
+def _content(own: Written) -> dict[str, Any]:
+    return vars(own) | {"place": None}
+
+
+def _question(own: Written) -> str:
+    said = [content for role, content in own.messages or () if role == "user"]
+    return own.question or (said[-1] if said else own.prompt)
+
+
+def _answer(question: str, known: dict[str, Problem]) -> str | None:
+    """Of the known questions in a prompt, the last: those before it are worked examples."""
+    if found := known.get(question_key(question)):
+        return found.answer
+    held = [own for own in known.values() if own.question in question]
+    ends = [(question.rindex(own.question) + len(own.question), len(own.question)) for own in held]
+    return held[ends.index(max(ends))].answer if held else None
+
+
+def _prompt_ids(own: Written, prompt: Prompt, pair: "ModelPair") -> tuple[int, ...]:
+    tokenizer = pair.tokenizer
+    if own.prompt_ids:
+        return _checked(own, pair, own.prompt_ids, 0)
+    if own.messages and tokenizer.chat_template:
+        return encode_chat([{"role": r, "content": text} for r, text in own.messages], tokenizer)
+    if own.messages and not own.is_stripped:
+        raise InputError(
+            f"{own.place} has a chat, and neither model has a chat template. Use the models that "
+            "wrote it, or save the rendered prompts in the file."
+        )
+    return (prompt if own.is_bare else Prompt()).encode(own.prompt, tokenizer)
+
+
+def _tokenised(own: Written, prompt: tuple[int, ...], pair: "ModelPair") -> tuple[int, ...]:
+    tokenizer = pair.tokenizer
+    if not own.response:  # The model ended at once.
+        ends = [
+            own for own in (tokenizer.eos_token_id, *sorted(pair.end_tokens)) if own is not None
+        ]
+        return tuple(ends[:1])
+    # Alone, some tokenizers would put a space before it.
+    lead = tokenizer.decode(prompt[-1:])
+    before, both = (
+        tokenizer.encode(t, add_special_tokens=False) for t in (lead, lead + own.response)
+    )
+    if both[: len(before)] == before and len(both) > len(before):
+        return tuple(both[len(before) :])
+    return tuple(tokenizer.encode(own.response, add_special_tokens=False))
+
+
+def _checked(own: Written, pair: "ModelPair", ids: tuple[int, ...], before: int) -> tuple[int, ...]:
+    if not ids or min(ids) < 0 or max(ids) >= pair.vocab_size:
+        raise InputError(
+            f"{own.place} has no tokens, or ids outside the pair's {pair.vocab_size:,}. Use the "
+            "models that wrote it, or drop its ids."
+        )
+    if before + len(ids) > pair.context_length:
+        raise InputError(
+            f"{own.place} has {before + len(ids):,} tokens, and the models' context holds "
+            f"{pair.context_length:,}. Shorten or remove it."
+        )
+    return ids

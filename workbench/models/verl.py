@@ -1,0 +1,53 @@
+"""Where verl keeps a model: its step folders, and the adapter beside an unchanged base."""
+
+import json
+import shlex
+from pathlib import Path
+
+from ..errors import InputError
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+_ADAPTER = "lora_adapter"
+_META = "lora_train_meta.json"
+
+
+def model_within(folder: Path) -> Path:
+    """The folder that holds the trained weights. For any other layout, that is `folder`."""
+    actor = folder / "actor" if (folder / "actor").is_dir() else folder
+    if folder.name == "huggingface" and _is_actor(folder.parent):
+        actor = folder.parent
+    # Where there is an adapter, the whole weights beside it are the untrained base's.
+    for own in (actor / _ADAPTER, actor / "huggingface" / _ADAPTER):
+        if (own / "adapter_config.json").exists():
+            return own
+    for own in (folder, actor, actor / "huggingface"):
+        if any((own / name).exists() for name in _WEIGHTS):
+            return own
+    if _is_actor(actor):
+        backend = "megatron" if (actor / "dist_ckpt").exists() else "fsdp"
+        places = ["--local_dir", str(actor), "--target_dir", str(actor.parent / "merged")]
+        raise InputError(
+            f"{actor} holds verl's pickled shards, which are not loaded, and no whole weights. "
+            f"Merge them, and use the result: python -m verl.model_merger merge --backend {backend} "
+            + shlex.join(places)
+        )
+    return folder
+
+
+def trained_alpha(adapter: Path) -> float | None:
+    """verl's merger writes a `lora_alpha` of 0. Training may have saved the real one nearby."""
+    above = list(adapter.parents)[:2] if adapter.name == _ADAPTER else []
+    for folder in (adapter, *above, *(own / "actor" for own in above)):
+        if (path := folder / _META).exists():
+            try:
+                return float(json.loads(path.read_bytes())["lora_alpha"]) or None
+            except (ValueError, KeyError, TypeError) as error:
+                raise InputError(
+                    f"{path} gives no `lora_alpha`. Set it on the model: {{path: ..., lora_alpha: N}}."
+                ) from error
+    return None
+
+
+def _is_actor(folder: Path) -> bool:
+    marks = ("fsdp_config.json", "model_world_size_*_rank_*.pt", "dist_ckpt")
+    return any(any(folder.glob(mark)) for mark in marks)
