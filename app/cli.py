@@ -31,12 +31,8 @@ Assignments = Annotated[
         "--set", metavar="KEY=VALUE", help="Change a config key, as in steps.patch.decisions=16."
     ),
 ]
-ModelName = Annotated[
-    str,
-    typer.Argument(
-        help="A folder, an adapter, or a hub id: ORG/NAME, ORG/NAME/SUBFOLDER, ORG/NAME@REVISION."
-    ),
-]
+_MODEL_HELP = "A folder, an adapter, or a hub id: ORG/NAME, ORG/NAME/SUBFOLDER, ORG/NAME@REVISION."
+ModelName = Annotated[str, typer.Argument(help=_MODEL_HELP)]
 
 
 @cli.command()
@@ -75,13 +71,24 @@ def init(
 
 @cli.command()
 def check(
-    base: ModelName,
-    rl: ModelName,
+    base: Annotated[str, typer.Argument(metavar="BASE|CONFIG", help=_MODEL_HELP)],
+    rl: Annotated[str | None, typer.Argument(help="Likewise. Leave it out for a config.")] = None,
     dtype: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
     device: Annotated[str, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")] = "auto",
+    memory: Annotated[
+        float | None, typer.Option(min=0, help="For a config: each device's GB, in place of ours.")
+    ] = None,
+    assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Can these two models be compared? Loads no weights."""
+    """Can two models be compared, or how much memory does a config need? Loads no weights."""
+    if rl is None:
+        if (dtype, device) != ("auto", "auto"):
+            raise InputError("For a config, write --set pair.dtype=... or --set pair.device=...")
+        _check_config(Path(base), memory, assignments, as_json)
+        return
+    if memory or assignments:
+        raise InputError("--memory and --set go with a config: forkpoint check CONFIG")
     from ..workbench.models import pair
     from .terminal import print_preflight
 
@@ -105,7 +112,11 @@ def run(
     from ..experiments.config_file import parse_assignment
     from .terminal import print_findings
 
-    print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
+    try:
+        print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
+    except KeyboardInterrupt:
+        print(f"Stopped. Finished work is kept: run again into {out} to resume.", file=sys.stderr)
+        raise typer.Exit(130) from None
     print(f"\nTo see the tokens and the figures, open the app: {_command('app', out)}")
 
 
@@ -269,6 +280,24 @@ def app(
     from .server import serve
 
     serve(folder, port)
+
+
+def _check_config(
+    config: Path, memory: float | None, assignments: list[str] | None, as_json: bool
+) -> None:
+    from ..experiments.config_file import load_experiment, parse_assignment
+
+    if not config.is_file():
+        raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
+    experiment = load_experiment(config, dict(map(parse_assignment, assignments or ())))
+    from ..experiments.estimate import PROMPT_TOKENS, estimate
+    from .terminal import print_estimate
+
+    rows = estimate(experiment, memory and memory * 1e9)
+    if as_json:
+        print(json.dumps({"fits": all(row["fits"] for row in rows), "steps": rows}, indent=2))
+    else:
+        print_estimate(rows, PROMPT_TOKENS)
 
 
 def _model(name: str) -> dict[str, str]:

@@ -87,6 +87,31 @@ def print_preflight(report: "Preflight") -> None:
         console.print("\nThese two models can be compared.", style="bold")
 
 
+def print_estimate(rows: list[dict[str, Any]], prompt_tokens: int) -> None:
+    table = Table("step", "device", "dtype", box=None, pad_edge=False)
+    sizes = {"weights": "weights", "a response": "response", "at least": "least", "has": "memory"}
+    for heading in (*sizes, "batch", "fits"):
+        table.add_column(heading, justify="right")
+    for row in rows:
+        cells = (row[f"{own}_bytes"] for own in sizes.values())
+        most = "" if row["responses_at_once"] is None else f"{row['responses_at_once']:,}"
+        shown = [f"{own / 1e9:.2f} GB" if own else "" for own in cells]
+        place, style = (row["step"], row["device"], row["dtype"]), "" if row["fits"] else "bold red"
+        table.add_row(*place, *shown, most, _cell("fits", row["fits"]), style=style)
+    console = _console()
+    console.print(table)
+    console.print(
+        f"\nFrom the models' configs, with prompts of {prompt_tokens} tokens. Patching and "
+        "training also hold activations, which are not counted.",
+        style="dim",
+    )
+    if not all(row["fits"] for row in rows):
+        console.print(
+            "To fit: give each model its own `device`, set `pair.device_map` or "
+            "`pair.one_at_a_time`, or lower `pair.dtype` or `sampling.max_new_tokens`."
+        )
+
+
 def _cell(name: str, value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: "none"}[value]

@@ -14,6 +14,7 @@ from ..workbench.problems.rollout_reader import RolloutSource
 from ..workbench.prompts import Prompt
 from ..workbench.task import Sampling
 from ..workbench.values import Value, explain
+from .executors.options import ExecutorOptions
 from .steps import CATALOG, Compare, Step, Train
 
 
@@ -23,11 +24,12 @@ class Experiment(Value):
     """Further models, by names that steps use."""
     problems: ProblemSource | None = None
     rollouts: RolloutSource | None = None
-    """Responses from a file, for the steps that read one model's. Its prompts can be the problems."""
+    """Responses from a file, for the steps that read one model's."""
     prompt: Prompt | None = None
     """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
     sampling: Sampling = Sampling()
     grading: Grading = Grading()
+    executor: ExecutorOptions = ExecutorOptions()
     steps: tuple[Step, ...] = ()
 
     @field_validator("models")
@@ -92,6 +94,11 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
             raise InputError(
                 f"The step '{step.id}' needs problems, and the config has none. "
                 "Add `problems: {path: FILE}`."
+            )
+        if (step.pair or settings.pair).one_at_a_time and not step.takes_turns:
+            raise InputError(
+                f"The step '{step.id}' runs two models together, and `pair.one_at_a_time` holds "
+                "one. Leave it out, or give it `pair: {one_at_a_time: false}`."
             )
         _require_known_models(step, [*settings.models, *trained], trainings)
         if isinstance(step, Train):

@@ -56,7 +56,7 @@ def tidied(value: Any, within: str = "") -> Any:
         return value
     tidy: dict[Any, Any] = {}
     for key, own in value.items():
-        is_chosen = within in ("models", "parts")  # Those names are the user's.
+        is_chosen = within in ("models", "parts", "device_map")  # Those names are the user's.
         if (name := key if is_chosen else field_name(key)) in tidy:
             raise InputError(f"The config has '{name}' twice, in two spellings. Remove one.")
         tidy[name] = tidied(own, "" if is_chosen else name)

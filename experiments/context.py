@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..probes import noise
 from ..probes.decisions import decision_at, rank_decisions, top_decisions, totals_by_rollout
-from ..probes.token_profile import profile_with_progress
+from ..probes.token_profile import profile
 from ..workbench import progress
 from ..workbench.brought import Brought, agreement
 from ..workbench.engine.policy import Policy
@@ -27,13 +27,14 @@ from ..workbench.models.saving import is_saved, save_model
 from ..workbench.models.spec import Role
 from ..workbench.models.vocabulary import token_bytes
 from ..workbench.problems.reader import Problem
-from ..workbench.rollouts import Order, generate, grade_responses, require_verdicts
+from ..workbench.rollouts import grade_responses, require_verdicts
 from ..workbench.sampler import Sampler
 from ..workbench.storage.shards import load_shard, shard_name, write_shard
 from ..workbench.storage.tables import as_table, make_table
 from ..workbench.storage.tokenizer import StoredTokenizer
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
+from .executors.work import Executor, Item, Shard, Work, one_by_one, sample_shards
 
 # An interruption costs the shards in flight, so they are small. Their size changes no batch.
 _RESPONSES_PER_SHARD = 32
@@ -41,6 +42,7 @@ _PROFILES_PER_SHARD = 128
 _CONTINUATIONS_PER_SHARD = 512
 _CONTINUED_TOKENS = 1 << 19
 _TOKENS_PER_SHARD = 32_768
+_LARGER_IN_TURNS = 8  # Each shard of a profile then costs a load.
 
 
 class Context:
@@ -68,6 +70,7 @@ class Context:
         """A file that holds one model's responses."""
         self.notes: list[str] = []
         """Findings about what the step was given."""
+        self.executor = Executor()
         self._trial = ""
         self.excluded = 0
         """How many of its problems it does not get, as they are kept for evaluation."""
@@ -83,15 +86,12 @@ class Context:
         table: str,
         inputs: Any,
         compute: Callable[[], pd.DataFrame],
-        if_stored: Callable[[], None] = lambda: None,
     ) -> pd.DataFrame:
         """A shard of one of the step's tables, computed only if the folder does not hold it."""
         frame = self._load(table, inputs)
         if frame is None:
             frame = compute()
             self._write(table, inputs, frame)
-        else:
-            if_stored()
         if (name := shard_name(table, digest(inputs))) not in self.tables[table]:
             self.tables[table].append(name)
         return frame
@@ -126,20 +126,20 @@ class Context:
 
         A row sets off about `responses_each` responses at once, which sizes the shards.
         """
-        task, parts = self.task, []
+        task = self.task
         most = min(_CONTINUATIONS_PER_SHARD, _CONTINUED_TOKENS // task.sampling.max_new_tokens)
         size = max(1, most // responses_each)
         shared = [self.pair.fingerprint(*self.pair.members), self._how_sampled(), options]
         problems = {
             p.id: (own, p.answer) for p, own in zip(task.problems, self.prompts, strict=True)
         }
-        with progress.task(description, len(rows)) as advance:
-            for part in (rows.iloc[start : start + size] for start in range(0, len(rows), size)):
-                asked = [problems[problem] for problem in part.problem_id]
-                inputs = [shared, task.grading.fingerprint, asked, part.to_json(orient="values")]
-                work = partial(compute, self.pair, task, part, *options)
-                parts.append(self._cached_and_graded(table, inputs, work))
-                advance(len(part))
+        jobs: list[tuple[Any, Item]] = []
+        for part in (rows.iloc[start : start + size] for start in range(0, len(rows), size)):
+            asked = [problems[problem] for problem in part.problem_id]
+            inputs = digest(shared, task.grading.fingerprint, asked, part.to_json(orient="values"))
+            jobs.append((inputs, (compute, (task, part, *options), len(part))))
+        self._compute_missing(table, description, jobs)
+        parts = [self._cached_and_graded(table, key, self._here(item)) for key, item in jobs]
         return pd.concat(parts, ignore_index=True)
 
     def exclusion_note(self) -> list[str]:
@@ -211,21 +211,41 @@ class Context:
     def tokens(self, rollouts: pd.DataFrame, *options: Any) -> Iterator[pd.DataFrame]:
         """The rollouts' profile, a shard at a time. `options` are its top-k and top-p."""
         (top_k, top_p), totals = options or self._profile_options, []
-        with progress.task(f"Profiling {len(rollouts):,} responses", len(rollouts)) as advance:
-            for chunk in _by_tokens(rollouts):
-                inputs = [self.pair.fingerprint("base", "rl"), _identity(chunk), top_k, top_p]
-                compute = partial(profile_with_progress, self.pair, chunk, top_k, top_p, advance)
-                tokens = self.cached("tokens", inputs, compute, partial(advance, len(chunk)))
-                shard = shard_name("tokens", digest(inputs))
-                totals.append(totals_by_rollout(tokens).assign(shard=shard))
-                yield tokens
+        models, jobs = self.pair.fingerprint("base", "rl"), list[tuple[Any, Item]]()
+        for chunk in _by_tokens(rollouts, _LARGER_IN_TURNS if self.pair.spec.one_at_a_time else 1):
+            inputs = digest(models, _identity(chunk), top_k, top_p)
+            jobs.append((inputs, (profile, (chunk, top_k, top_p), len(chunk))))
+        self._compute_missing("tokens", f"Profiling {len(rollouts):,} responses", jobs)
+        for inputs, item in jobs:
+            tokens = self.cached("tokens", inputs, self._here(item))
+            totals.append(
+                totals_by_rollout(tokens).assign(shard=shard_name("tokens", digest(inputs)))
+            )
+            yield tokens
         table = as_table("token_totals", pd.concat(totals))
         self.cached("token_totals", table.shard.tolist(), lambda: table)
 
     def noise_floor(self, rollouts: pd.DataFrame) -> pd.DataFrame:
         some = rollouts.head(noise.ROLLOUTS)
         inputs = [self.pair.fingerprint("base"), _identity(some)]
-        return self.cached("noise_floor", inputs, partial(noise.noise_floor, self.pair, some))
+        item = noise.noise_floor, (some,), 1
+        self._compute_missing("noise_floor", "Measuring the noise floor", [(inputs, item)])
+        return self.cached("noise_floor", inputs, self._here(item))
+
+    def _compute_missing(self, table: str, description: str, jobs: list[tuple[Any, Item]]) -> None:
+        """Each job is a shard's inputs and its item. A damaged shard is found when it is read."""
+        every = (Shard(table, self._path(table, inputs), item, item[2]) for inputs, item in jobs)
+        missing = [shard for shard in every if not shard.path.exists()]
+        self._execute(description, {"base"}, one_by_one, missing)
+
+    def _here(self, item: Item) -> Callable[[], pd.DataFrame]:
+        return partial(item[0], self.pair, *item[1])
+
+    def _execute(self, description: str, roles: set[str], work: Work, shards: list[Shard]) -> None:
+        if shards:
+            self.computed = True
+            with progress.task(description, sum(shard.size for shard in shards)) as advance:
+                self.executor.run(self.pair, roles, work, shards, advance)
 
     def _described(self, problems: Sequence[Problem]) -> list[dict[str, Any]]:
         """Keeps the problems and the vocabulary, so that their responses can be shown."""
@@ -270,17 +290,18 @@ class Context:
         self, chunks: list[list[EncodedProblem]], policies: Sequence[Policy]
     ) -> None:
         """Responses are kept ungraded too, so that a new grader samples nothing."""
-        orders = [
-            Order(prompts, policy, partial(self._write, "responses", inputs))
-            for prompts in chunks
+        samples = self.task.sampling.samples
+        shards = [
+            Shard("responses", path, (prompts, policy), samples * len(prompts), group)
+            for group, prompts in enumerate(chunks, 1)
             for policy in policies
-            if self._load("responses", inputs := self._inputs(prompts, policy)) is None
+            if load_shard(path := self._path("responses", self._inputs(prompts, policy))) is None
         ]
-        total = self.task.sampling.samples * sum(len(order.problems) for order in orders)
-        names = list(dict.fromkeys(order.policy.name for order in orders))
+        names = list(dict.fromkeys(shard.item[1].name for shard in shards))
         source = " and ".join(names) if len(names) <= 2 else f"{len(names)} policies"
-        with progress.task(f"Sampling {total:,} responses from {source}", total) as advance:
-            generate(self.pair, self.task, orders, advance)
+        description = f"Sampling {sum(shard.size for shard in shards):,} responses from {source}"
+        roles = {role for shard in shards for role in shard.item[1].roles}
+        self._execute(description, roles, partial(sample_shards, self.task), shards)
 
     def _inputs(self, prompts: list[EncodedProblem], policy: Policy) -> list[Any]:
         """All that one policy's responses to some prompts depend on."""
@@ -329,10 +350,13 @@ class Context:
             self.cached("tokenizer", row, partial(make_table, "tokenizer", [row]))
 
     def _load(self, table: str, inputs: Any) -> pd.DataFrame | None:
-        return load_shard(self.folder / shard_name(table, digest(inputs)))
+        return load_shard(self._path(table, inputs))
+
+    def _path(self, table: str, inputs: Any) -> Path:
+        return self.folder / shard_name(table, digest(inputs))
 
     def _write(self, table: str, inputs: Any, frame: pd.DataFrame) -> None:
-        write_shard(self.folder / shard_name(table, digest(inputs)), table, frame)
+        write_shard(self._path(table, inputs), table, frame)
         self.computed = True
 
 
@@ -340,13 +364,13 @@ def _identity(rollouts: pd.DataFrame) -> dict[Any, Any]:
     return rollouts[["rollout_id", "prompt_ids", "token_ids"]].to_dict("list")
 
 
-def _by_tokens(rollouts: pd.DataFrame) -> Iterator[pd.DataFrame]:
+def _by_tokens(rollouts: pd.DataFrame, scale: int) -> Iterator[pd.DataFrame]:
     start = tokens = 0
     for stop, ids in enumerate(rollouts.token_ids, 1):
         tokens += len(ids)
         if (
-            tokens >= _TOKENS_PER_SHARD
-            or stop - start == _PROFILES_PER_SHARD
+            tokens >= scale * _TOKENS_PER_SHARD
+            or stop - start == scale * _PROFILES_PER_SHARD
             or stop == len(rollouts)
         ):
             yield rollouts.iloc[start:stop]

@@ -5,7 +5,7 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from ..workbench.models.devices import describe
+from ..workbench.models.devices import choose_device, describe
 from ..workbench.values import digest
 from .config import Experiment
 from .context import Context
@@ -32,7 +32,12 @@ def new_record(experiment: Experiment, plan: Plan, earlier: list[dict[str, Any]]
         trainings = [own["inputs"] for own in steps if own["id"] in plan.trainings_for(step)]
         entry = _pending(step, context, trainings)
         steps.append(finished.get(entry["inputs"], entry))
-    devices = {device for _, context in plan.steps for device in context.pair.devices.values()}
+    devices = {
+        device
+        for _, context in plan.steps
+        for own in context.pair.places.values()
+        for device in own
+    }
     return {
         "config": experiment.resolved(),
         "packages": {name: version(name) for name in _PACKAGES}
@@ -40,7 +45,7 @@ def new_record(experiment: Experiment, plan: Plan, earlier: list[dict[str, Any]]
         "hardware": {
             "system": f"{platform.system()} {platform.machine()}",
             "cpu_cores": os.cpu_count(),
-            "devices": [describe(device) for device in sorted(devices, key=str)],
+            "devices": [describe(choose_device(name)) for name in sorted(devices)],
         },
         "warnings": warnings_of(plan),
         "steps": steps,

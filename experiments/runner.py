@@ -2,16 +2,22 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..workbench import progress
+from ..workbench.errors import InputError
 from ..workbench.storage.run import Run
 from ..workbench.storage.writer import exclusive, previous_run, write_record
 from .config import Experiment
 from .config_file import load_experiment
+from .executors.ray_cluster import require_ray
 from .planning import Plan
+
+if TYPE_CHECKING:
+    from .executors.work import Executor
 
 
 def run(
@@ -34,13 +40,16 @@ def execute(
 ) -> Run:
     """Run every step, or only the one with that id."""
     previous_run(folder)
+    if experiment.executor.ray:
+        require_ray()
     with progress.shown():
         plan = make_plan(experiment, folder)
+        from ..workbench.models.devices import is_out_of_memory
         from .record import models_of, new_record, warnings_of
 
         for warning in warnings_of(plan):
             progress.note(f"Warning: {warning}")
-        with exclusive(folder):
+        with exclusive(folder), closing(_executor(experiment, folder)) as executor:
             previous = previous_run(folder)
             earlier = previous.record["steps"] if previous else []
             record = new_record(experiment, plan, earlier)
@@ -51,6 +60,7 @@ def execute(
                 if plan.trainings_for(step):
                     context = plan.reopen(number)
                     entry |= {"models": models_of(context), "dtype": context.pair.precision}
+                context.executor = context.chooser.executor = executor
                 progress.note(step.id)
                 for _, other in plan.steps:
                     if other.pair is not context.pair:
@@ -61,7 +71,10 @@ def execute(
                     outcome = step.run(context)
                 except BaseException as error:
                     entry["state"] = "failed" if isinstance(error, Exception) else "interrupted"
-                    write_record(folder, record)
+                    with suppress(InputError):  # A full disk, which the first error has named.
+                        write_record(folder, record)
+                    if is_out_of_memory(error):
+                        raise _out_of_memory(step.id) from error
                     raise
                 # Reading finished work back says nothing about what it cost.
                 if context.computed or entry["state"] != "done":
@@ -71,3 +84,18 @@ def execute(
                 record["warnings"] = warnings_of(plan)
             write_record(folder, record)
     return Run.open(folder)
+
+
+def _executor(experiment: Experiment, folder: Path) -> "Executor":
+    from .executors.ray_executor import RayExecutor
+    from .executors.work import Executor
+
+    return RayExecutor(options, folder) if (options := experiment.executor.ray) else Executor()
+
+
+def _out_of_memory(step_id: str) -> InputError:
+    return InputError(
+        f"The step '{step_id}' ran out of memory. Lower `sampling.max_new_tokens` or `pair.dtype`, "
+        "or place the models otherwise: `forkpoint check CONFIG` says what fits. Finished work is "
+        "kept."
+    )

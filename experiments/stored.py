@@ -36,7 +36,8 @@ def with_steps(run: Run, steps: list[Any]) -> dict[str, Any]:
         for own in finished(run, "train")
         if own["files"]
     }
-    return config | {"models": config["models"] | trained, "steps": steps}
+    here = {"executor": {}, "pair": config["pair"] | {"one_at_a_time": False}}
+    return config | here | {"models": config["models"] | trained, "steps": steps}
 
 
 def brief(config: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Where two models differ: their next-token distributions at each position of given responses."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..workbench import divergence
-from ..workbench.engine.scoring import score
+from ..workbench.engine.scoring import Scored, read_ahead, score, together
 from ..workbench.engine.session import running
 from ..workbench.errors import InputError, require_between
 from ..workbench.models.model import Model
@@ -32,34 +33,36 @@ def profile(
     whole vocabulary, in nats. Only `js_top_p` cuts them to `top_p` first. `rollouts` needs
     `rollout_id`, `prompt_ids` and `token_ids`.
     """
-    return profile_with_progress(pair, rollouts, top_k, top_p, lambda count: None)
-
-
-def profile_with_progress(
-    pair: ModelPair,
-    rollouts: pd.DataFrame,
-    top_k: int,
-    top_p: float,
-    advance: Callable[[int], None],
-) -> pd.DataFrame:
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
     require_between("top_p", top_p, 0.001, 1)
     pair.require("rl")
     require_scorable(pair, rollouts)
-    base, rl = pair.model("base"), pair.model("rl")
     by_row: dict[int, dict[str, np.ndarray]] = {}
-    with running(base, rl):
-        for scored in score([base, rl], rollouts):
+    with _scored(pair, rollouts) as passes:
+        for scored in passes:
             columns = scored.reduce(partial(_compare, pair.vocab_size, top_k, top_p))
             for row, pairs in scored.pairs_of.items():
                 by_row[row] = {name: values[pairs] for name, values in columns.items()}
-                _require_finite([base, rl], by_row[row], rollouts.rollout_id.iloc[row])
-            advance(len(scored.pairs_of))
+                _require_finite(scored.models, by_row[row], rollouts.rollout_id.iloc[row])
     return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
 
 
-def _require_finite(models: list[Model], columns: dict[str, np.ndarray], rollout_id: str) -> None:
+@contextmanager
+def _scored(pair: ModelPair, rollouts: pd.DataFrame) -> Iterator[Iterator[Scored]]:
+    if not pair.spec.one_at_a_time:
+        with running(*(models := [pair.model("base"), pair.model("rl")])):
+            yield score(models, rollouts)
+        return
+    roles = sorted(("base", "rl"), key=pair.is_loaded, reverse=True)
+    readings = {role: read_ahead(pair.model(role), rollouts) for role in roles}
+    with torch.inference_mode():
+        yield together([readings["base"], readings["rl"]])
+
+
+def _require_finite(
+    models: Sequence[Model], columns: dict[str, np.ndarray], rollout_id: str
+) -> None:
     for model in models:
         if broken := np.flatnonzero(np.isnan(columns[f"logp_{model.name}"])).tolist():
             raise model.not_finite(f"at position {broken[0]} of {rollout_id}")

@@ -78,9 +78,9 @@ class Brought:
             counts["stripped"] += own.is_stripped and own.prompt_ids is None
         mended = "rebuilt with the chat template" if has_template else "read as they stand"
         said = {
-            "ids": "have no token ids. Their text is tokenised again, without an end token, and may "
-            "split otherwise than it was sampled",
-            "bare": "come with a question and no prompt, so `prompt` stands for the one that was used",
+            "ids": "have no token ids. Their text is tokenised again, without an end token, and "
+            "may split otherwise than it was sampled",
+            "bare": "come with a question and no prompt, so `prompt` stands in for it",
             "stripped": f"have chat prompts that lost their special tokens. They are {mended}",
         }
         total = counted(len(every), "response")
@@ -133,8 +133,8 @@ def agreement(rollouts: pd.DataFrame, sources: pd.DataFrame, has_gold: pd.Series
     if differ.empty:
         return f"{text}."
     return (
-        f"{text}, and ours is used. The file calls {differ.file_correct.sum():,} of the rest right; "
-        f"the first is {differ.place.iloc[0]}."
+        f"{text}, and ours is used. The file calls {differ.file_correct.sum():,} of the rest "
+        f"right; the first is {differ.place.iloc[0]}."
     )
 
 

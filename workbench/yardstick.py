@@ -4,7 +4,6 @@ The two ends are run over the text once. Their last states and their heads are k
 of models can be held against their whole distributions while neither end is loaded.
 """
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,8 +16,7 @@ from torch import Tensor
 from . import divergence, progress, scores
 from .charts import Series
 from .engine.policy import Blend, Policy
-from .engine.scoring import Scored, score
-from .engine.session import running
+from .engine.scoring import Scored, read_ahead, together
 from .errors import counted, require_counts
 from .sampler import Sampler
 from .statistics import mean
@@ -90,12 +88,10 @@ class Yardstick:
         names = ["base", self.final, *([blend.anchor, *blend.shift] if blend else [policy.primary])]
         figures = partial(_figures, self.pair.vocab_size, blend.weight if blend else 0)
         found: dict[int, dict[str, np.ndarray]] = {}
-        for passes in zip(*map(self._reading, names), strict=True):
-            heads = [own.models[0] for own in passes]
-            states = [own.states[0].to(own.models[0].device) for own in passes]
+        for scored in together([self._reading(name) for name in names]):
             with torch.inference_mode():
-                columns = replace(passes[0], models=heads, states=states).reduce(figures)
-            for row, pairs in passes[0].pairs_of.items():
+                columns = scored.reduce(figures)
+            for row, pairs in scored.pairs_of.items():
                 found[row] = {name: values[pairs] for name, values in columns.items()}
         joined = {
             name: np.concatenate([found[row][name] for row in sorted(found)]) for name in found[0]
@@ -110,15 +106,11 @@ class Yardstick:
 
     def _reading(self, name: str) -> list[Scored]:
         if name not in self._readings:
-            model, passes = self.pair.model(name), []
-            title = f"Reading {counted(len(self.texts), 'response')} with {name}"
-            with progress.task(title), running(model):
-                for scored in score([model], self.texts):
-                    if not scored.states[0].isfinite().all():
-                        raise model.not_finite("while text was scored")
-                    states = [scored.states[0].cpu()]
-                    passes.append(replace(scored, models=[model.readout()], states=states))
-            self._readings[name] = passes
+            model = self.pair.model(name)
+            with progress.task(f"Reading {counted(len(self.texts), 'response')} with {name}"):
+                self._readings[name] = read_ahead(model, self.texts)
+            if not all(own.states[0].isfinite().all() for own in self._readings[name]):
+                raise model.not_finite("while text was scored")
         return self._readings[name]
 
 

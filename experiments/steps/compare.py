@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Compare(Step):
     name: ClassVar[str] = "compare"
     topic: ClassVar[str] = "Export"
+    takes_turns: ClassVar[bool] = True
     usual_part: ClassVar[str] = "test"
 
     models: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()

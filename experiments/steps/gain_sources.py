@@ -20,6 +20,7 @@ _FEW_SAMPLES = 16
 class GainSourcesStep(GradedStep):
     name: ClassVar[str] = "gain_sources"
     topic: ClassVar[str] = "Findings"
+    takes_turns: ClassVar[bool] = True
 
     ks: tuple[PositiveInt, ...] | None = Field(None, min_length=1)
     """For pass@k. By default the powers of two up to `sampling.samples`."""

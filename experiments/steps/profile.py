@@ -31,6 +31,7 @@ _OVERALL = {
 class Profile(Step):
     name: ClassVar[str] = "profile"
     topic: ClassVar[str] = "Divergence"
+    takes_turns: ClassVar[bool] = True
     key_finding: ClassVar[int] = 1
 
     policy: Role = "rl"

@@ -24,6 +24,7 @@ _MEASURES = {
 class RepresentationsStep(Step):
     name: ClassVar[str] = "representations"
     topic: ClassVar[str] = "Representations"
+    takes_turns: ClassVar[bool] = True
     offer: ClassVar[str] = "comparison of the states"
 
     policy: Role = "rl"
@@ -118,8 +119,8 @@ def _apart(decisions: dict[str, float], matched: dict[str, float]) -> str:
         return f"With {count}, there are too few to compare apart."
     return (
         f"At {count}, with {matched['n']:,.0f} other positions in brackets: {listed}. Together "
-        f"they span an effective rank of {decisions['rank_base']:.1f} "
-        f"({matched['rank_base']:.1f}) in the base, and {decisions['rank_rl']:.1f} ({matched['rank_rl']:.1f}) in RL."
+        f"they span an effective rank of {decisions['rank_base']:.1f} ({matched['rank_base']:.1f}) "
+        f"in the base, and {decisions['rank_rl']:.1f} ({matched['rank_rl']:.1f}) in RL."
     )
 
 
@@ -132,6 +133,6 @@ def _probe(others: pd.DataFrame, decisions: pd.DataFrame) -> str:
     text = (
         f"A probe for the next token, fitted on the base, is best at layer {best.layer}: "
         f"{best.probe_base:.1%} right on held-out problems ({best.probe_chance:.1%} by chance), "
-        f"and {best.probe_rl:.1%} on RL's states. It does {gaps[0].points()} better on the base"
+        f"and {best.probe_rl:.1%} on RL's states. The loss is {gaps[0].points()}"
     )
     return text + (f", and {gaps[1].points()} at decisions." if pd.notna(gaps[1].value) else ".")

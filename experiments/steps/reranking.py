@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Reranking(Step):
     name: ClassVar[str] = "reranking"
     topic: ClassVar[str] = "Divergence"
+    takes_turns: ClassVar[bool] = True
 
     def adapted(self, task: Task) -> Task:
         return task.greedy()

@@ -20,6 +20,7 @@ LABELS = {"base": "Base", "rl": "RL"}
 class Sample(Step):
     name: ClassVar[str] = "sample"
     topic: ClassVar[str] = "Findings"
+    takes_turns: ClassVar[bool] = True
 
     policy: Role | None = None
     """By default, each model of the pair."""

@@ -41,6 +41,9 @@ class Step(Value):
     """What it gives, for that page to offer it to a run that lacks it."""
     key_finding: ClassVar[int] = 0
     """Which of its findings stands for it in a summary of the run."""
+    takes_turns: ClassVar[bool] = False
+    """Whether it can work with one model loaded at a time."""
+    runs_models: ClassVar[bool] = True
     usual_part: ClassVar[str] = ""
     """Where the problems have parts, the one that it takes unless it names another."""
 

@@ -21,6 +21,7 @@ _MOST_LISTED = 6
 class TrajectoryStep(Step):
     name: ClassVar[str] = "trajectory"
     topic: ClassVar[str] = "Trajectory"
+    takes_turns: ClassVar[bool] = True
     offer: ClassVar[str] = "path through `pair.checkpoints`"
 
     responses: int = Field(64, ge=1)

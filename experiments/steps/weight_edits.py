@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class WeightEditsStep(Step, Edits):
     name: ClassVar[str] = "weight_edits"
     topic: ClassVar[str] = "Weights"
+    takes_turns: ClassVar[bool] = True
     offer: ClassVar[str] = "gain against rank"
     key_finding: ClassVar[int] = 1
 

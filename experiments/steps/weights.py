@@ -20,6 +20,8 @@ _NOTABLE_ROUNDING = 0.05
 class WeightsStep(Step):
     name: ClassVar[str] = "weights"
     topic: ClassVar[str] = "Weights"
+    takes_turns: ClassVar[bool] = True
+    runs_models: ClassVar[bool] = False
     offer: ClassVar[str] = "geometry of the update"
 
     others: Names = ()
@@ -135,8 +137,8 @@ def _shape(matrices: pd.DataFrame, s: dict[str, Any]) -> list[str]:
 
 def _from_lora(rank: int) -> str:
     return (
-        f"This comes from a LoRA adapter of rank {rank}, so some of that follows from LoRA and not from "
-        f"RL: the spectrum ends at {rank} values, the stable rank is at most {rank}, the top "
+        f"This comes from a LoRA adapter of rank {rank}, so some of that follows from LoRA and not "
+        f"from RL: the spectrum ends at {rank} values, the stable rank is at most {rank}, the top "
         f"direction holds at least {1 / rank:.0%}, and tensors without an adapter cannot change. "
         "The update is dense where it applies: there, unchanged entries and principal overlap "
         "show only what a merge into bfloat16 would round away."

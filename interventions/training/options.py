@@ -60,6 +60,7 @@ class TrainOptions(Value):
 
     def require_possible(self, pair: "ModelPair", task: Task) -> None:
         pair.require(*self.roles)
+        pair.require_unsharded("Training")
         task.require_answers("Training")
         self.split(task)
         if pair.members["base"].adapted:

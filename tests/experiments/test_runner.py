@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+from runs import assert_same_tables
 
 import forkpoint as fp
 from forkpoint.experiments import context
@@ -36,12 +37,6 @@ def shards(folder):
         str(path.relative_to(folder / "shards")): path.stat().st_mtime_ns
         for path in folder.glob("shards/*/*")
     }
-
-
-def assert_same_tables(first, second):
-    assert first.tables == second.tables
-    for name in first.tables:
-        pd.testing.assert_frame_equal(first.table(name), second.table(name), atol=1e-4)
 
 
 def test_tables_have_their_fixed_columns_and_shared_rows_stand_once(finished):

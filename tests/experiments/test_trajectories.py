@@ -79,8 +79,8 @@ def test_a_straight_path_of_the_head_is_straight_in_the_logits_too(llama, make_t
 
 
 def test_every_figure_of_a_crooked_path_matches_plain_forward_passes(walk, make_task, monkeypatch):
-    (pair, modules), reads, score = walk, Counter(), yardstick.score
-    monkeypatch.setattr(yardstick, "score", lambda m, t: reads.update([m[0].name]) or score(m, t))
+    (pair, modules), reads, score = walk, Counter(), yardstick.read_ahead
+    monkeypatch.setattr(yardstick, "read_ahead", lambda m, t: reads.update([m.name]) or score(m, t))
     found = fp.trajectory(pair, make_task())
     assert reads == Counter(["base", "step-5", "step-10", "step-30", "rl"])
     texts = fp.sample(pair, make_task()).drop_duplicates("problem_id")

@@ -70,12 +70,10 @@ def test_different_token_maps_are_refused_with_the_cause(base, rl_copy):
 def test_identical_weights_are_refused_however_they_are_stored(llama, base, tmp_path):
     llama.base.save_pretrained(tmp_path / "sharded", max_shard_size="40KB")
     tiny.save_adapter(llama.base, tmp_path / "untrained", trained=False)
-    tiny.save_adapter(llama.base, tmp_path / "silent", lora_alpha=0)
     causes = {
         base: "same files",
         "sharded": "every tensor",
         "untrained": "all zero",
-        "silent": "alpha is 0",
     }
     for name, cause in causes.items():
         with pytest.raises(fp.InputError, match=f"identical weights.*{cause}.*allow_identical"):

@@ -85,25 +85,30 @@ class BatchedDecoder:
 
     def _step(self, contexts: list[Context]) -> Float[Tensor, "context d"]:
         model, length = self._model.after_prompt, max(context.length for context in contexts)
-        rows = torch.arange(len(contexts), device=model.device)
         positions = model.ids([context.length - 1 for context in contexts])
 
         @cache
-        def mask(window: int | None) -> Float[Tensor, "context 1 1 pos"]:
-            behind = positions[:, None] - torch.arange(length, device=model.device)
+        def places(device: torch.device) -> tuple[Tensor, Tensor]:
+            """A sharded model's layers attend on several devices."""
+            return torch.arange(len(contexts), device=device), positions.to(device)
+
+        @cache
+        def mask(window: int | None, device: torch.device) -> Float[Tensor, "context 1 1 pos"]:
+            behind = places(device)[1][:, None] - torch.arange(length, device=device)
             seen = (behind >= 0) & (behind < (window or length))
             return torch.where(seen, 0, -torch.inf).to(model.dtype)[:, None, None]
 
         def attend(call: AttentionCall) -> Tensor:
             keys, values = self._cache.layer(call.layer, call.key, call.value)
-            keys[rows, :, positions] = call.key[:, :, 0]
-            values[rows, :, positions] = call.value[:, :, 0]
+            rows, columns = places(keys.device)
+            keys[rows, :, columns] = call.key[:, :, 0]
+            values[rows, :, columns] = call.value[:, :, 0]
             # A group's heads go in as one head's queries, so that its keys are read once.
             output = scaled_dot_product_attention(
                 rearrange(call.query, "row (kv group) 1 d -> row kv group d", kv=keys.shape[1]),
                 keys[: len(rows), :, :length],
                 values[: len(rows), :, :length],
-                mask(call.window),
+                mask(call.window, keys.device),
                 scale=call.scale,
             )
             return rearrange(output, "row kv group d -> row 1 (kv group) d")
@@ -120,9 +125,8 @@ class BatchedDecoder:
         def store(call: AttentionCall) -> None:
             slabs = self._cache.layer(call.layer, call.key, call.value)
             for slab, new in zip(slabs, (call.key, call.value), strict=True):
-                slab[first_row : first_row + len(prompts), :, :length] = new[0][:, nodes].transpose(
-                    0, 1
-                )
+                own = new[0][:, nodes.to(new.device)].transpose(0, 1)
+                slab[first_row : first_row + len(prompts), :, :length] = own
 
         return final_states(model, tree, store)[nodes[:, -1]]
 

@@ -35,7 +35,8 @@ class KVCache:
         for slabs in self._layers.values():
             for slab in slabs:
                 used = slab[:, :, :length]
-                used.index_copy_(0, targets, used.index_select(0, sources))
+                moved = used.index_select(0, sources.to(slab.device))
+                used.index_copy_(0, targets.to(slab.device), moved)
 
     def _enlarged(self, old: Slab) -> Slab:
         rows, heads, length, width = old.shape

@@ -5,8 +5,8 @@ they pick different tokens. So a prompt, the common start of its samples, and a 
 to its last switch are each computed once. Finished responses make room for waiting ones.
 """
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal
@@ -14,7 +14,8 @@ from typing import Literal
 import torch
 
 from .. import progress
-from ..models.devices import free_bytes, saturating_batch
+from ..models import placement
+from ..models.devices import free_bytes, is_out_of_memory, release_memory, saturating_batch
 from ..models.model import Model
 from ..models.pair import ModelPair
 from ..task import Sampling
@@ -23,8 +24,6 @@ from .policy import Policy
 from .session import running
 from .step import Step
 from .stopping import StopRule
-
-_SHARE_FOR_CACHES = 0.5
 
 
 @dataclass(eq=False)
@@ -55,6 +54,12 @@ class Response:
             return "stop"
         return "length" if len(self.token_ids) >= self.limit else None
 
+    def rewind(self, policy: Policy, length: int) -> None:
+        """Draws have no state, so it will write the same tokens again."""
+        switches = sum(position < length for position in self.switch_positions)
+        del self.token_ids[length:], self.switch_positions[switches:], self.replaced[switches:]
+        self.policy = policy
+
     def drop_spent_policy(self) -> None:
         """Go on with the primary model alone, once no further switch can come."""
         if self.policy.scripted and len(self.token_ids) > max(self.switch_at, default=-1):
@@ -78,25 +83,62 @@ def decode(
     for response in waiting:
         response.drop_spent_policy()
     roles = sorted({role for response in waiting for role in response.policy.roles})
+    if pair.spec.one_at_a_time and len(roles) > 1 and all(r.policy.is_plain for r in waiting):
+        for role in sorted(roles, key=pair.is_loaded, reverse=True):
+            decode(
+                pair,
+                [r for r in waiting if r.policy.primary == role],
+                sampling,
+                stop_rule,
+                on_finish,
+            )
+        return
     models = {role: pair.model(role) for role in roles}
     longest = max(len(response.prompt_ids) + response.limit for response in waiting)
     with running(*models.values(), many_steps=True):
-        batch_size = sampling.batch_size or _batch_that_fits(models.values(), waiting, longest)
-        batch_size = min(batch_size, len(waiting))
-        decoders = {role: decoder_for(model, batch_size, longest) for role, model in models.items()}
-        live: list[Response] = []
-        while waiting or live:
-            # Prompts cost a pass of their own, so wait until several can share one.
-            if len(live) <= batch_size * 3 // 4:
-                live += _admit(waiting, batch_size - len(live))
-            choices = _choose(Step(models, decoders, live, sampling), live, models)
-            extend = cache(Context.then)
-            for response, (token, switched, own) in zip(live, choices, strict=True):
-                response.context = extend(response.context, token)
-                _record(response, token, switched, own, stop_rule)
-                if response.finish:
-                    on_finish(response)
-            live = [response for response in live if not response.finish]
+        batch_size = sampling.batch_size or _batch_that_fits(models, waiting, longest)
+        while waiting:
+            batch_size = min(batch_size, len(waiting))
+            _write(models, waiting, batch_size, longest, sampling, stop_rule, on_finish)
+            if waiting:
+                release_memory()
+                batch_size //= 2
+                progress.note(f"  Out of memory. Going on with a batch of {batch_size:,}.")
+
+
+def _write(
+    models: dict[str, Model],
+    waiting: deque[Response],
+    batch_size: int,
+    longest: int,
+    sampling: Sampling,
+    stop_rule: StopRule,
+    on_finish: Callable[[Response], None],
+) -> None:
+    """Empty the queue, unless memory runs out: then those in flight go back to it, as they came."""
+    decoders = {role: decoder_for(model, batch_size, longest) for role, model in models.items()}
+    live: dict[Response, tuple[Policy, int]] = {}
+    while waiting or live:
+        # Prompts cost a pass of their own, so wait until several can share one.
+        if len(live) <= batch_size * 3 // 4:
+            admitted = _admit(waiting, batch_size - len(live))
+            live |= {own: (own.policy, len(own.token_ids)) for own in admitted}
+        try:
+            choices = _choose(Step(models, decoders, [*live], sampling), [*live], models)
+        except (RuntimeError, MemoryError) as error:
+            if batch_size == 1 or not is_out_of_memory(error):
+                raise
+            for response, start in reversed(live.items()):
+                response.rewind(*start)
+                waiting.appendleft(response)
+            return
+        extend = cache(Context.then)
+        for response, (token, switched, own) in zip([*live], choices, strict=True):
+            response.context = extend(response.context, token)
+            _record(response, token, switched, own, stop_rule)
+            if response.finish:
+                del live[response]
+                on_finish(response)
 
 
 def _admit(waiting: deque[Response], room: int) -> list[Response]:
@@ -139,16 +181,22 @@ def _record(response: Response, token: int, switched: int, own: int, stop_rule: 
     response.finish = response.ending(stop_rule)
 
 
-def _batch_that_fits(models: Iterable[Model], responses: Collection[Response], longest: int) -> int:
+def _batch_that_fits(
+    models: dict[str, Model], responses: Collection[Response], longest: int
+) -> int:
     """How many responses fit even if none shares a context and all run to their limit."""
-    each = Counter[torch.device]()
-    for model in models:
-        logits = 3 * 4 * model.vocab_size
-        each[model.device] += longest * model.cache_bytes_per_token + logits
-    fits = min(int(_SHARE_FOR_CACHES * free_bytes(device) / size) for device, size in each.items())
+    sizes = {
+        role: placement.response_bytes(own.cache_bytes_per_token, own.vocab_size, longest)
+        for role, own in models.items()
+    }
+    places = {role: list(map(str, own.devices)) for role, own in models.items()}
+    each = placement.by_device(sizes, places, in_turn=False)
+    fits = placement.responses_that_fit(each, lambda name: free_bytes(torch.device(name)))
     # Policies on the same draws mostly share a context, so it takes more of them to fill a step.
     policies = len(responses) // len({response.key for response in responses})
-    wanted = min(len(responses), policies * max(map(saturating_batch, each)))
+    wanted = min(
+        len(responses), policies * max(saturating_batch(torch.device(name)) for name in each)
+    )
     if fits < wanted // policies:
         progress.note(
             f"  Free memory holds {max(1, fits)} responses of {longest:,} tokens at a time. "

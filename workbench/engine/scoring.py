@@ -1,7 +1,9 @@
 """Teacher forcing: final hidden states for text that is already written."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from .. import progress
 from ..divergence import distribution
-from ..models.devices import rows_at_once
+from ..models.devices import is_out_of_memory, release_memory, rows_at_once
 from ..models.model import Model
 from .attention import AttentionCall, forward
 from .session import running
@@ -31,11 +34,11 @@ def final_states(
             states |= dict(zip(path.tolist(), hidden, strict=True))
         return torch.stack([states[node] for node in range(len(tree.tokens))])
 
-    attention = TreeAttention(tree.depth, tree.end, model.device)
+    attention_on = cache(partial(TreeAttention, tree.depth, tree.end))
 
     def attend(call: AttentionCall) -> Tensor:
         watch(call)
-        return attention(call)
+        return attention_on(call.query.device)(call)
 
     return forward(model, model.ids(tree.tokens)[None], model.ids(tree.depth)[None], attend)[0]
 
@@ -112,11 +115,56 @@ def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
     prompts, responses = rollouts.prompt_ids.tolist(), rollouts.token_ids.tolist()
     # A response's last token predicts nothing, so it is not run.
     inputs = [np.concatenate([p, r])[:-1] for p, r in zip(prompts, responses, strict=True)]
-    for rows in passes(inputs):
+    waiting = list(passes(inputs))[::-1]
+    while waiting:
+        rows = waiting.pop()
         tree = Tree.of([inputs[row] for row in rows])
+        if (states := _states_if_they_fit(models, tree, len(rows) > 1)) is None:
+            release_memory()
+            progress.note(f"  Out of memory. Scoring {len(rows) // 2:,} responses in a pass.")
+            waiting += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+            continue
         contexts = [path[len(prompts[r]) - 1 :] for r, path in zip(rows, tree.paths, strict=True)]
         pairs = [np.concatenate(contexts), np.concatenate([responses[row] for row in rows])]
         distinct, pair_at = np.unique(pairs, axis=1, return_inverse=True)
         split = np.split(pair_at.ravel(), np.cumsum([len(nodes) for nodes in contexts])[:-1])
-        states = [final_states(model, tree) for model in models]
         yield Scored(models, states, distinct[0], distinct[1], dict(zip(rows, split, strict=True)))
+
+
+def _states_if_they_fit(
+    models: Sequence[Model], tree: Tree, can_halve: bool
+) -> list[Tensor] | None:
+    try:
+        return [final_states(model, tree) for model in models]
+    except (RuntimeError, MemoryError) as error:
+        if can_halve and is_out_of_memory(error):
+            return None
+        raise
+
+
+def read_ahead(model: Model, rollouts: pd.DataFrame) -> list[Scored]:
+    """`score`, keeping only the states, on the host, and the head: the model can then go."""
+    with running(model):
+        return [
+            replace(own, models=[model.readout()], states=[own.states[0].cpu()])
+            for own in score([model], rollouts)
+        ]
+
+
+def together(readings: Sequence[list[Scored]]) -> Iterator[Scored]:
+    """Several models' `read_ahead` of the same rollouts, as if scored side by side."""
+    homes = [{row: own for own in reading for row in own.pairs_of} for reading in readings]
+    # A model that ran out of memory has halved some passes, so the smallest lead.
+    for _, group in groupby(homes[0], lambda row: [id(home[row]) for home in homes]):
+        rows = list(group)
+        passes = [home[rows[0]] for home in homes]
+        pairs = [np.concatenate([own.pairs_of[row] for row in rows]) for own in passes]
+        _, first, pair_at = np.unique(pairs[0], return_index=True, return_inverse=True)
+        states = [
+            own.states[0][own.contexts[at[first]]].to(own.models[0].device)
+            for own, at in zip(passes, pairs, strict=True)
+        ]
+        split = np.split(pair_at, np.cumsum([len(passes[0].pairs_of[row]) for row in rows])[:-1])
+        heads, tokens = [own.models[0] for own in passes], passes[0].tokens[pairs[0][first]]
+        pairs_of = dict(zip(rows, split, strict=True))
+        yield Scored(heads, states, np.arange(len(first)), tokens, pairs_of)

@@ -20,7 +20,7 @@ def verify_model(model: Model) -> None:
     """Refuse a model whose logits we cannot reproduce, and set `slow_because` if need be."""
     tokens = [(37 * n + 11) % model.vocab_size for n in range(6)]
     output = model.module(input_ids=model.ids([tokens]), use_cache=True)
-    own = output.logits[0, :, : model.vocab_size].float()
+    own = output.logits[0, :, : model.vocab_size].to(model.device).float()
     if not own.isfinite().all():
         raise model.not_finite("on a short test input")
     hidden = model.run(model.ids([tokens])).last_hidden_state[0]

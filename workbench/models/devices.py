@@ -1,5 +1,6 @@
 """The only place that names a device."""
 
+import gc
 from typing import Any
 
 import psutil
@@ -41,6 +42,17 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "mps":
         return total_bytes(device) - torch.mps.current_allocated_memory()
     return psutil.virtual_memory().available
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    marks = ("out of memory", "can't allocate memory")  # MPS and the CPU raise plain errors.
+    is_plain = isinstance(error, RuntimeError) and any(mark in str(error) for mark in marks)
+    return is_plain or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def send(values: torch.Tensor, device: torch.device) -> torch.Tensor:

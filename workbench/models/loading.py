@@ -15,16 +15,23 @@ from .derived import Derived
 from .tensors import TensorFiles
 
 
-def load_module(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
-    module = _load_whole(checkpoint.adapted or checkpoint, dtype, device)
+def load_module(
+    checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device, device_map: Any = None
+) -> Any:
+    if isinstance(device_map, dict) and "disk" in device_map.values():
+        raise InputError("A `device_map` cannot offload to disk. Use GPUs, and `cpu` for the rest.")
+    module = _load_whole(checkpoint.adapted or checkpoint, dtype, device, device_map)
     if checkpoint.adapted:
         module = _apply_adapter(module, checkpoint, merge=dtype == torch.float32)
     return module.eval().requires_grad_(False)
 
 
-def _load_whole(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> Any:
+def _load_whole(
+    checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device, device_map: Any
+) -> Any:
     if isinstance(checkpoint, Derived):
-        tensors = {key: tensor.to(device) for key, tensor in checkpoint.weights.each(dtype)}
+        home = "cpu" if device_map else device
+        tensors = {key: tensor.to(home) for key, tensor in checkpoint.weights.each(dtype)}
         given = {"config": copy.deepcopy(checkpoint.config), "state_dict": tensors}
         load = partial(type(checkpoint.skeleton).from_pretrained, None, **given)
     else:
@@ -37,13 +44,20 @@ def _load_whole(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device
     try:
         module, report = load(
             dtype=dtype,
-            device_map={"": device},
+            device_map=device_map or {"": device},
             attn_implementation="eager" if capped else None,
             use_safetensors=True,
             trust_remote_code=False,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
+    except ValueError as error:
+        if not device_map:
+            raise
+        raise InputError(
+            f"The `device_map` does not fit {checkpoint.spec}: {first_line(error)}. Give every "
+            "module a device, or use `auto`."
+        ) from error
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

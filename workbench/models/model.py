@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -18,13 +19,18 @@ from .layout import Layout, find_layout
 class Model:
     """Gives final hidden states, and logits for the few of them that are asked for."""
 
-    def __init__(self, module: Any, name: str, vocab_size: int) -> None:
+    def __init__(
+        self, module: Any, name: str, vocab_size: int, devices: Sequence[torch.device] = ()
+    ) -> None:
+        """`devices` are those that it is spread over, if a `device_map` placed it."""
         self.module = module
         """The transformers model."""
         self.name = name
         self.vocab_size = vocab_size
         self.config = module.config.get_text_config()
-        self.device: torch.device = module.device
+        self.devices: Sequence[torch.device] = devices or [module.device]
+        self.device = self.devices[0]
+        """Where its inputs go, and its states and logits come back to."""
         self.dtype: torch.dtype = module.dtype
         self.lock = threading.RLock()
         self.slow_because: str | None = None
@@ -46,7 +52,9 @@ class Model:
 
     def run(self, input_ids: Int[Tensor, "batch pos"], **options: Any) -> Any:
         """The trunk's output: `last_hidden_state`, and a cache if `use_cache` is set."""
-        return self.module.base_model(input_ids=input_ids, **{"use_cache": False} | options)
+        output = self.module.base_model(input_ids=input_ids, **{"use_cache": False} | options)
+        output.last_hidden_state = output.last_hidden_state.to(self.device)
+        return output
 
     def logits(
         self,
@@ -58,14 +66,15 @@ class Model:
         head = self.module.get_output_embeddings()
         if tokens is None:
             return self.padded_logits(hidden)[:, : self.vocab_size]
-        if type(head) is not torch.nn.Linear:
-            return self._rescaled(head(hidden.to(self.dtype))[:, tokens].float(), capped)
+        if type(head) is not torch.nn.Linear or head.weight.device != self.device:
+            every = head(hidden.to(self.dtype)).to(self.device)
+            return self._rescaled(every[:, tokens].float(), capped)
         bias = None if head.bias is None else head.bias[tokens].float()
         raw = torch.nn.functional.linear(hidden.float(), head.weight[tokens].float(), bias)
         return self._rescaled(raw, capped)
 
     def padded_logits(self, hidden: Float[Tensor, "pos d"]) -> Float[Tensor, "pos padded"]:
-        return self._rescaled(self.module.get_output_embeddings()(hidden).float())
+        return self._rescaled(self.module.get_output_embeddings()(hidden).to(self.device).float())
 
     def _rescaled(self, logits: Tensor, capped: bool = True) -> Tensor:
         if scale := getattr(self.config, "logit_scale", None):  # Cohere
@@ -88,6 +97,8 @@ class Model:
 
     @cached_property
     def layout(self) -> Layout:
+        if len(self.devices) > 1:
+            raise InputError("Looking inside a model needs it on one device. Drop `device_map`.")
         return find_layout(self.module)
 
     def readout(self) -> "Model":

@@ -1,11 +1,9 @@
 """A base model beside its RL-trained version."""
 
 import copy
-import gc
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,10 @@ from .. import progress
 from ..engine.self_test import verify_model
 from ..errors import InputError
 from ..values import digest
+from . import placement
 from .checkpoint import Checkpoint
 from .derived import Derived
-from .devices import choose_device, free_bytes, total_bytes
+from .devices import choose_device, free_bytes, release_memory, total_bytes
 from .editing import find_model
 from .layout import Layout, find_layout
 from .loading import load_module
@@ -30,7 +29,6 @@ from .vocabulary import map_difference
 ModelSource = str | Path | dict[str, Any] | ModelSpec
 # Raise this when a fix or a new default changes results, so that runs compute them again.
 _ENGINE_VERSION = 1
-_SHARE_FOR_WEIGHTS = 0.6  # Caches and logits need the rest of a device's memory.
 
 
 class ModelPair:
@@ -42,12 +40,9 @@ class ModelPair:
         self.members: dict[str, Checkpoint] = {"base": Checkpoint.find(spec.base)}
         if spec.rl:
             self.members["rl"] = self.find(spec.rl)
-        self.devices = {
-            role: choose_device(checkpoint.spec.device or spec.device)
-            for role, checkpoint in self.members.items()
-        }
         self.warnings: list[str] = []
         self.loading_seconds = 0.0
+        self.before_loading: Callable[[], None] = lambda: None
         self._models: dict[str, Model] = {}
         self._same_tokens: set[str] = set()
         self._guests: dict[str, Checkpoint] = {}
@@ -61,6 +56,8 @@ class ModelPair:
         *,
         dtype: Precision = "auto",
         device: str = "auto",
+        device_map: str | Mapping[str, int | str] | None = None,
+        one_at_a_time: bool = False,
         allow_identical: bool = False,
         checkpoints: ModelSource | Sequence[ModelSource] = (),
     ) -> "ModelPair":
@@ -75,12 +72,15 @@ class ModelPair:
             rl=rl,
             dtype=dtype,
             device=device,
+            device_map=device_map,
+            one_at_a_time=one_at_a_time,
             allow_identical=allow_identical,
             checkpoints=checkpoints,
         )
         return cls(spec).checked()
 
     def checked(self) -> "ModelPair":
+        _ = self.places  # Raises for a device that is absent.
         if "rl" in self.members:
             report = preflight(self, download=True)
             if report.refusals:
@@ -123,8 +123,7 @@ class ModelPair:
         wider = ModelPair.__new__(ModelPair)
         vars(wider).update(vars(self))
         wider.members = self.members | {name: added}
-        wider.devices = self.devices | {name: choose_device(spec.device or self.spec.device)}
-        for widened in ("end_tokens", "context_length", "precision"):
+        for widened in ("end_tokens", "context_length", "precision", "places"):
             vars(wider).pop(widened, None)
         wider._models = dict(self._models) if wider.precision == self.precision else {}
         return wider
@@ -144,6 +143,7 @@ class ModelPair:
     @cached_property
     def layout(self) -> Layout:
         """The base's sites, found without loading it."""
+        self.require_unsharded("Looking inside a model")
         return find_layout(self.members["base"].skeleton)
 
     @property
@@ -182,13 +182,24 @@ class ModelPair:
 
     @cached_property
     def precision(self) -> str:
-        if self.spec.dtype != "auto":
-            return self.spec.dtype
-        needed = Counter[torch.device]()
-        for role, checkpoint in self.members.items():
-            needed[self.devices[role]] += 4 * checkpoint.parameter_count
-        fits = all(size <= _SHARE_FOR_WEIGHTS * total_bytes(d) for d, size in needed.items())
-        return "float32" if fits else "bfloat16"
+        return placement.choose_precision(
+            self.spec, self.members, self.places, lambda name: total_bytes(torch.device(name))
+        )
+
+    @cached_property
+    def places(self) -> dict[str, list[str]]:
+        """By member, the devices that it is spread over."""
+        found = {}
+        for role, own in self.members.items():
+            usual = own.spec.device or self.spec.device
+            names = placement.devices_in(placement.device_map_of(self.spec, own), usual)
+            found[role] = [str(choose_device(name)) for name in names]
+        return found
+
+    @property
+    def devices(self) -> dict[str, torch.device]:
+        """Each member's first."""
+        return {role: torch.device(names[0]) for role, names in self.places.items()}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -211,6 +222,16 @@ class ModelPair:
             if role == "rl" and role not in self.members:
                 raise InputError("This needs the RL model, and the pair has none. Set `pair.rl`.")
 
+    def require_unsharded(self, purpose: str) -> None:
+        if any(placement.device_map_of(self.spec, own) for own in self.members.values()):
+            raise InputError(
+                f"{purpose} needs each model on one device. Leave out `device_map` for it, as in "
+                "`pair: {device_map: null}` on that step, and give each model a `device`."
+            )
+
+    def is_loaded(self, role: str) -> bool:
+        return role in self._models
+
     def require_same_shape(self) -> None:
         self.require("rl")
         base, rl = shape(self.members["base"]), shape(self.members["rl"])
@@ -228,10 +249,16 @@ class ModelPair:
             return build(role, *map(self.model, roles))
         if role not in self._models:
             started = time.perf_counter()
-            source, device = (self._guests | self.members)[role], self._room_for(role)
+            source, place = (
+                (self._guests | self.members)[role],
+                role if role in self.members else "rl",
+            )
+            devices = list(map(torch.device, self.places[place]))
+            device_map = placement.device_map_of(self.spec, self.members[place])
+            self._make_room(role, devices)
             with progress.task(f"Loading the {role} model"), torch.inference_mode(False):
-                module = load_module(source, self.dtype, device)
-                model = Model(module, role, self.vocab_size)
+                module = load_module(source, self.dtype, devices[0], device_map)
+                model = Model(module, role, self.vocab_size, devices if device_map else ())
                 verify_model(model)
             if model.slow_because and role in self.members:
                 self._warn(f"The {role} model runs on the slow path: {model.slow_because}.")
@@ -281,17 +308,19 @@ class ModelPair:
             self.warnings.append(warning)
             progress.note(f"  {warning}")
 
-    def _room_for(self, role: str) -> torch.device:
-        """A model's device. For a guest, others there are unloaded until it fits."""
-        if role in self.members:
-            return self.devices[role]
-        device, size = self.devices["rl"], self._guests[role].parameter_count * self.dtype.itemsize
-        there = [name for name, own in self._models.items() if own.device == device]
-        for other in sorted(there, key=lambda name: (name != "rl", name != "base")):
-            if size > _SHARE_FOR_WEIGHTS * free_bytes(device):
-                self.unload(other)
-                gc.collect()
-        return device
+    def _make_room(self, role: str, devices: list[torch.device]) -> None:
+        """For a guest, others on its devices are unloaded until it fits."""
+        self.before_loading()
+        if self.spec.one_at_a_time:
+            self.unload()
+            release_memory()
+        if role in self._guests:
+            size = self._guests[role].parameter_count * self.dtype.itemsize
+            there = [name for name, own in self._models.items() if own.device in devices]
+            for other in sorted(there, key=lambda name: (name != "rl", name != "base")):
+                if size > placement.SHARE_FOR_WEIGHTS * sum(map(free_bytes, devices)):
+                    self.unload(other)
+                    release_memory()
 
     def _twins(self) -> list[Any]:
         return [self.model(role).twin() for role in self.members]

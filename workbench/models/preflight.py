@@ -1,13 +1,15 @@
 """Can these two models be compared? Answered from their files, before either is loaded."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import torch
+
 from .checkpoint import Checkpoint
 from .devices import kv_bytes_per_token, total_bytes
 from .identity import why_identical
+from .placement import by_device
 from .vocabulary import map_difference
 
 if TYPE_CHECKING:
@@ -163,9 +165,8 @@ def _weights(pair: "ModelPair", base: Checkpoint, rl: Checkpoint, download: bool
 def _memory(pair: "ModelPair") -> Check:
     sizes = {role: c.parameter_count * pair.dtype.itemsize for role, c in pair.members.items()}
     cache = sum(kv_bytes_per_token(c.config, pair.dtype) for c in pair.members.values())
-    needed = Counter[Any]()
-    for role, size in sizes.items():
-        needed[pair.devices[role]] += size
+    held = by_device(sizes, pair.places, pair.spec.one_at_a_time)
+    needed = {torch.device(name): size for name, size in held.items()}
     shares = [
         f"{size / 1e9:.1f} of the {total_bytes(device) / 1e9:.0f} GB on {device}"
         for device, size in needed.items()
@@ -177,7 +178,7 @@ def _memory(pair: "ModelPair") -> Check:
     if any(size > total_bytes(device) for device, size in needed.items()):
         note += (
             " That does not fit, for steps that run the models: give each model its own `device`, "
-            "or lower `dtype`."
+            "set `device_map` or `one_at_a_time`, or lower `dtype`."
         )
         return Check("memory_bytes", sizes["base"], sizes["rl"], "warning", note)
     return Check("memory_bytes", sizes["base"], sizes["rl"], note=note)

@@ -55,6 +55,10 @@ def _layer_numbers(given: Any) -> list[Any]:
 
 Layers = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_layer_numbers)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
+DeviceMap = Annotated[
+    Literal["auto", "balanced", "balanced_low_0", "sequential"] | tuple[tuple[str, int | str], ...],
+    BeforeValidator(lambda given: list(given.items()) if isinstance(given, dict) else given),
+]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -185,6 +189,8 @@ class ModelSpec(Location):
     """A hub id or a folder. An `edit` without one is of the pair's RL model."""
     device: str | None = None
     """This model's device, in place of the pair's."""
+    device_map: DeviceMap | None = None
+    """This model's, in place of the pair's."""
     step: int | None = Field(None, ge=0)
     """Its training step, where its name does not say."""
     edit: Edit | None = None
@@ -229,6 +235,10 @@ class PairSpec(Value):
     """`auto` is float32 where the pair fits, and otherwise bfloat16."""
     device: str = "auto"
     """`auto` takes CUDA, then MPS, then the CPU."""
+    device_map: DeviceMap | None = None
+    """Spread each model over several GPUs: transformers' `auto`, or `{module: device}`."""
+    one_at_a_time: bool = False
+    """Hold only one model, for the steps that can: they sample and profile in turns."""
     allow_identical: bool = False
     """Accept two models with the same weights, as a null experiment."""
     checkpoints: tuple[ModelSpec, ...] = ()
@@ -267,6 +277,8 @@ class PairSpec(Value):
 
     def on_cpu(self) -> "PairSpec":
         """The same models, whatever devices they were given."""
+        nowhere = {"device": None, "device_map": None}
         models = {role: getattr(self, role) for role in ("base", "rl")}
-        unplaced = {r: own and own.model_copy(update={"device": None}) for r, own in models.items()}
-        return self.model_copy(update=unplaced | {"device": "cpu"})
+        unplaced = {r: own and own.model_copy(update=nowhere) for r, own in models.items()}
+        here = {"device": "cpu", "device_map": None, "one_at_a_time": False}
+        return self.model_copy(update=unplaced | here)

@@ -28,8 +28,8 @@ def model_within(folder: Path) -> Path:
         places = ["--local_dir", str(actor), "--target_dir", str(actor.parent / "merged")]
         raise InputError(
             f"{actor} holds verl's pickled shards, which are not loaded, and no whole weights. "
-            f"Merge them, and use the result: python -m verl.model_merger merge --backend {backend} "
-            + shlex.join(places)
+            f"Merge them, and use the result: python -m verl.model_merger merge --backend "
+            f"{backend} " + shlex.join(places)
         )
     return folder
 
@@ -43,7 +43,7 @@ def trained_alpha(adapter: Path) -> float | None:
                 return float(json.loads(path.read_bytes())["lora_alpha"]) or None
             except (ValueError, KeyError, TypeError) as error:
                 raise InputError(
-                    f"{path} gives no `lora_alpha`. Set it on the model: {{path: ..., lora_alpha: N}}."
+                    f"{path} gives no `lora_alpha`. Set it: {{path: ..., lora_alpha: N}}."
                 ) from error
     return None
 

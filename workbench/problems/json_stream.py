@@ -34,7 +34,7 @@ class JsonStream:
         read: Callable[[int, int], str],
         wraps: Callable[[str, dict[str, Any]], bool],
     ) -> None:
-        """`read(size, line)` gives more text. `wraps(key, earlier keys)` finds the records' list."""
+        """`read(size, line)` gives more text. `wraps(key, earlier keys)` finds the records."""
         self._path, self._text, self._read, self._wraps = path, start, read, wraps
         self._at, self._line, self._count = 0, line, 0
 

@@ -1,4 +1,4 @@
-"""Where a row keeps its prompt, its responses and its verdicts, as trainers and servers write them."""
+"""Where a row keeps its prompt, its responses and its verdicts, in each tool's layout."""
 
 import re
 from collections.abc import Iterator, Mapping

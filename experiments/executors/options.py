@@ -1,0 +1,29 @@
+"""The config's `executor`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from ...workbench.values import Value
+
+
+class RayOptions(Value):
+    workers: int = Field(2, ge=1)
+    """Each loads the pair once."""
+    address: str | None = None
+    """A running cluster's, such as `auto` or `HOST:6379`. By default, Ray starts on loopback."""
+    gpus: float | None = Field(None, ge=0)
+    """For each worker. By default 1 if Ray has any and the pair is not on the CPU."""
+    cpus: int | None = Field(None, ge=1)
+    """Threads for each worker. By default an even share of this machine's, or 1 on a cluster."""
+
+
+class ExecutorOptions(Value):
+    ray: RayOptions | None = None
+    """Spread sampling, profiling and continuations. By default, all runs in this process."""
+
+    @classmethod
+    def _expand(cls, shorthand: Any) -> Any:
+        if shorthand in ("ray", {"ray": None}):
+            return {"ray": {}}
+        return {} if shorthand == "local" else shorthand

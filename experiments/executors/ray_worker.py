@@ -1,0 +1,78 @@
+"""One of Ray's actors. It keeps its pair loaded from one bundle of shards to the next."""
+
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple
+
+import pandas as pd
+import torch
+
+from ...workbench.errors import InputError
+from ...workbench.models.pair import ModelPair
+from ...workbench.models.spec import ModelSpec, PairSpec
+from ...workbench.storage.shards import write_shard
+from .work import Shard, Work
+
+
+class Models(NamedTuple):
+    """What a worker needs to open the driver's pair."""
+
+    pair: PairSpec
+    further: tuple[tuple[str, ModelSpec], ...]
+    fingerprint: str
+
+    @classmethod
+    def of(cls, pair: ModelPair) -> "Models":
+        spec = pair.spec.model_copy(update={"dtype": pair.precision, "checkpoints": ()})
+        further = [(n, own.spec) for n, own in pair.members.items() if n not in ("base", "rl")]
+        return cls(spec, tuple(further), pair.fingerprint(*pair.members))
+
+    def opened(self) -> ModelPair:
+        pair = ModelPair(self.pair)
+        for name, spec in self.further:
+            pair = pair.with_model(name, spec)
+        if pair.fingerprint(*pair.members) != self.fingerprint:
+            raise InputError(
+                "A worker found other weights than the driver's under the same names. Give every "
+                "machine the same files, and pin hub models with `revision`."
+            )
+        return pair
+
+
+class Worker:
+    def __init__(self, threads: int, mark: Path) -> None:
+        """It writes to the run folder itself if it can see the driver's `mark` there."""
+        torch.set_num_threads(threads)
+        self._mark = mark
+        self._pairs: dict[Models, ModelPair] = {}
+
+    def unload(self) -> None:
+        self._pairs.clear()
+        torch.cuda.empty_cache()
+
+    def compute(self, models: Models, work: Work, shards: list[Shard]) -> Iterator[Any]:
+        """As each ends, its index with its rows, or with None once written. Or else an error."""
+        results = SimpleQueue[Any]()
+
+        def deliver(index: int, frame: pd.DataFrame) -> None:
+            if is_shared := self._mark.exists():
+                write_shard(shards[index].path, shards[index].table, frame)
+            results.put((index, None if is_shared else frame))
+
+        def run() -> None:
+            try:
+                if models not in self._pairs:
+                    self._pairs = {models: models.opened()}
+                work(self._pairs[models], [own.item for own in shards], deliver, lambda count: None)
+            except Exception as error:
+                results.put(error)
+            finally:
+                results.put(None)
+
+        threading.Thread(target=run, daemon=True).start()
+        while (result := results.get()) is not None:
+            if isinstance(result, Exception) and not isinstance(result, InputError):
+                raise result  # Ray passes its traceback on.
+            yield result

@@ -1,0 +1,70 @@
+"""Work on shards, as plain functions that any executor can map."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ...workbench.engine.policy import Policy
+from ...workbench.models.pair import ModelPair
+from ...workbench.rollouts import Order, generate
+from ...workbench.storage.shards import write_shard
+from ...workbench.task import EncodedProblem, Task
+
+Advance = Callable[[int], None]
+Deliver = Callable[[int, pd.DataFrame], None]
+Work = Callable[[ModelPair, Sequence[Any], Deliver, Advance], None]
+"""From some items, each one's rows, which it delivers by the item's index as soon as it can."""
+Item = tuple[Callable[..., pd.DataFrame], tuple[Any, ...], int]
+"""For `one_by_one`: a function, its arguments after the pair, and its size."""
+
+
+class Shard(NamedTuple):
+    table: str
+    path: Path
+    item: Any
+    size: int
+    """How far it advances the bar."""
+    group: Any = None
+    """Neighbours with the same one share work, and stay together."""
+
+
+class Executor:
+    """Computes shards in this process."""
+
+    def run(
+        self, pair: ModelPair, roles: set[str], work: Work, shards: list[Shard], advance: Advance
+    ) -> None:
+        """`roles` are the models that the work runs."""
+
+        def deliver(index: int, frame: pd.DataFrame) -> None:
+            write_shard(shards[index].path, shards[index].table, frame)
+
+        work(pair, [shard.item for shard in shards], deliver, advance)
+
+    def close(self) -> None:
+        pass
+
+
+def sample_shards(
+    task: Task,
+    pair: ModelPair,
+    items: Sequence[tuple[Sequence[EncodedProblem], Policy]],
+    deliver: Deliver,
+    advance: Advance,
+) -> None:
+    orders = [Order(*item, partial(deliver, index)) for index, item in enumerate(items)]
+    generate(pair, task, orders, advance)
+
+
+def one_by_one(
+    pair: ModelPair,
+    items: Sequence[Item],
+    deliver: Deliver,
+    advance: Advance,
+) -> None:
+    for index, (compute, arguments, size) in enumerate(items):
+        deliver(index, compute(pair, *arguments))
+        advance(size)

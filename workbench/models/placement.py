@@ -1,0 +1,62 @@
+"""Where a pair's models go, what they need there, and the dtype in which they fit."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from .checkpoint import Checkpoint
+from .spec import PairSpec
+
+SHARE_FOR_WEIGHTS = 0.6
+"""Caches and logits need the rest of a device's memory."""
+SHARE_FOR_CACHES = 0.5
+"""Of what the weights leave free."""
+
+Places = Mapping[str, list[str]]
+"""By model, the names of the devices that it is spread over."""
+
+
+def device_map_of(pair: PairSpec, model: Checkpoint) -> Any:
+    """What transformers takes, or None for a model on one device."""
+    given = model.spec.device_map or (None if model.spec.device else pair.device_map)
+    return dict(given) if isinstance(given, tuple) else given
+
+
+def devices_in(device_map: Any, usual: str) -> list[str]:
+    """Those that compute. What a map offloads to the host or the disk is run on the first."""
+    if isinstance(device_map, dict):
+        named = (f"cuda:{own}" if isinstance(own, int) else own for own in device_map.values())
+        return [own for own in dict.fromkeys(named) if own not in ("cpu", "disk")] or ["cpu"]
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    return gpus if device_map and gpus else [usual]
+
+
+def by_device(sizes: Mapping[str, float], places: Places, in_turn: bool) -> dict[str, float]:
+    """What each device holds of these models: all together, or the largest if they take turns."""
+    held = Counter[str]()
+    for role, size in sizes.items():
+        own: Any = Counter(dict.fromkeys(places[role], size / len(places[role])))
+        held = held | own if in_turn else held + own
+    return dict(held)
+
+
+def choose_precision(
+    pair: PairSpec, models: Mapping[str, Checkpoint], places: Places, room: Callable[[str], float]
+) -> str:
+    if pair.dtype != "auto":
+        return pair.dtype
+    sizes = {role: 4 * model.parameter_count for role, model in models.items()}
+    needed = by_device(sizes, places, pair.one_at_a_time)
+    fits = all(size <= SHARE_FOR_WEIGHTS * room(device) for device, size in needed.items())
+    return "float32" if fits else "bfloat16"
+
+
+def response_bytes(cache_bytes_per_token: int, vocab_size: int, tokens: int) -> int:
+    """One model's cache for a response in flight, and a step's logits."""
+    return tokens * cache_bytes_per_token + 3 * 4 * vocab_size
+
+
+def responses_that_fit(each: Mapping[str, float], free: Callable[[str], float]) -> int:
+    return min(int(SHARE_FOR_CACHES * free(device) / size) for device, size in each.items())
