@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 ROOMS := workbench probes interventions experiments app
 
-.PHONY: demo test lint browser bench
+.PHONY: demo test lint browser bench reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
@@ -15,6 +15,9 @@ test: lint browser
 # For example: make bench ARGS="--only sample profile --rounds 5"
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+reference: $(READY)
+	$(BIN)/python docs/make_reference.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 from .app.plots import figures as figures
 from .app.views.notebook import token_view as token_view
 from .app.views.report import report as report
+from .experiments import estimate_memory as estimate_memory
 from .experiments import memorisation as memorisation
 from .experiments import run as run
 from .interventions import attribution_patch as attribution_patch
@@ -47,4 +48,5 @@ from .workbench import accuracy as accuracy
 from .workbench import check as check
 from .workbench import grade as grade
 from .workbench import read_problems as read_problems
+from .workbench import read_rollouts as read_rollouts
 from .workbench import sample as sample

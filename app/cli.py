@@ -285,15 +285,13 @@ def app(
 def _check_config(
     config: Path, memory: float | None, assignments: list[str] | None, as_json: bool
 ) -> None:
-    from ..experiments.config_file import load_experiment, parse_assignment
-
     if not config.is_file():
         raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
-    experiment = load_experiment(config, dict(map(parse_assignment, assignments or ())))
-    from ..experiments.estimate import PROMPT_TOKENS, estimate
+    from ..experiments.config_file import parse_assignment
+    from ..experiments.estimate import PROMPT_TOKENS, estimate_memory
     from .terminal import print_estimate
 
-    rows = estimate(experiment, memory and memory * 1e9)
+    rows = estimate_memory(config, dict(map(parse_assignment, assignments or ())), memory_gb=memory)
     if as_json:
         print(json.dumps({"fits": all(row["fits"] for row in rows), "steps": rows}, indent=2))
     else:

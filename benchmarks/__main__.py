@@ -10,7 +10,7 @@ import transformers
 
 from forkpoint.workbench.models.devices import choose_device
 
-from . import browsing, memory, races, streaming
+from . import browsing, growth, memory, races, streaming
 from .harness import OURS, Race, hardware, matmul_rate
 
 
@@ -26,7 +26,7 @@ def main() -> None:
         ),
         "profile-long": lambda: races.profiling(races.gsm8k_setting(options.gsm8k), 1.5, 16),
     }
-    names = [*catalog, "memory", "weights", "app"]
+    names = [*catalog, "memory", "weights", "growth", "app"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
@@ -58,6 +58,8 @@ def main() -> None:
         memory.report()
     if "weights" in options.only:
         streaming.report()
+    if "growth" in options.only:
+        growth.report()
     if "app" in options.only:
         browsing.report(options.rounds, options.keep)
 

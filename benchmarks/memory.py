@@ -33,7 +33,7 @@ _VOCAB = 151_936
 def report() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        _save_pair(folder)
+        save_pair(folder, _VOCAB)
         print("\n| work | peak above the weights |\n| --- | --- |")
         for title, case in {
             "profile 1,024 tokens, the usual way": partial(_one_response, folder, 1024, True),
@@ -53,8 +53,8 @@ def report() -> None:
             )
 
 
-def _save_pair(folder: Path) -> None:
-    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(_VOCAB)}, unk_token="w0"))
+def save_pair(folder: Path, vocab: int) -> None:
+    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(vocab)}, unk_token="w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     shape = {
         "hidden_size": 64,
@@ -63,7 +63,7 @@ def _save_pair(folder: Path) -> None:
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
     }
-    config = transformers.LlamaConfig(vocab_size=_VOCAB, max_position_embeddings=32_768, **shape)
+    config = transformers.LlamaConfig(vocab_size=vocab, max_position_embeddings=32_768, **shape)
     for role in ("base", "rl"):
         transformers.LlamaForCausalLM(config).save_pretrained(folder / role)
         transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder / role)

@@ -20,17 +20,23 @@ from .steps import CATALOG, Compare, Step, Train
 
 class Experiment(Value):
     pair: PairSpec
+    """The models."""
     models: dict[str, ModelSpec] = Field(default_factory=dict)
     """Further models, by names that steps use."""
     problems: ProblemSource | None = None
+    """May be left out where no step needs them, or where `rollouts` has the prompts."""
     rollouts: RolloutSource | None = None
     """Responses from a file, for the steps that read one model's."""
     prompt: Prompt | None = None
     """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
     sampling: Sampling = Sampling()
+    """How responses are drawn."""
     grading: Grading = Grading()
+    """How they are judged."""
     executor: ExecutorOptions = ExecutorOptions()
+    """`{ray: {workers: 2}}` spreads the run. By default it stays in one process."""
     steps: tuple[Step, ...] = ()
+    """A list. Each is a name, or a name with its keys."""
 
     @field_validator("models")
     @classmethod

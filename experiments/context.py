@@ -258,24 +258,18 @@ class Context:
     def _from_file(self, brought: Brought) -> pd.DataFrame:
         task, parts = self.task, []
         problems = self._described(task.problems)
-        judged = {p.id for p in task.problems if p.answer is not None or task.grading.reward}
-
-        def graded(prompts: dict[str, tuple[int, ...]]) -> pd.DataFrame:
-            own = grade_responses(self.pair, task, brought.ungraded(self.pair, prompts))
-            theirs = brought.sources(list(prompts)).file_correct
-            return own.assign(correct=own.correct.where(own.problem_id.isin(judged), theirs))
-
         shared = [brought.role, self.pair.vocabulary_fingerprint, task.grading.fingerprint]
         with progress.task("Reading the file's responses", len(problems)) as advance:
             for start in range(0, len(problems), _RESPONSES_PER_SHARD):
                 chunk = slice(start, start + _RESPONSES_PER_SHARD)
                 prompts = {own.problem_id: own.prompt_ids for own in self.prompts[chunk]}
                 inputs = [shared, prompts, problems[chunk], brought.content(list(prompts))]
-                parts.append(self._cached_and_graded("rollouts", inputs, partial(graded, prompts)))
+                graded = partial(brought.graded, self.pair, task, prompts)
+                parts.append(self._cached_and_graded("rollouts", inputs, graded))
                 advance(len(prompts))
         rollouts = require_verdicts(pd.concat(parts, ignore_index=True))
         self.save("rollout_sources", sources := brought.sources([p.id for p in task.problems]))
-        self.notes = [agreement(rollouts, sources, rollouts.problem_id.isin(judged))]
+        self.notes = [agreement(task, rollouts, sources)]
         return rollouts
 
     def _trials(self, task: Task, trial: str, policies: Sequence[Policy]) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """The memory that a config needs, from its models' config files alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..workbench.models.checkpoint import Checkpoint
 from ..workbench.models.devices import choose_device, kv_bytes_per_token, total_bytes
 from ..workbench.models.spec import ModelSpec
 from .config import Experiment
+from .config_file import load_experiment
 from .steps import Step, Train
 
 PROMPT_TOKENS = 512
@@ -20,12 +22,18 @@ _LOGITS_WHILE_SCORING = 128 * 4 * 4  # Rows, bytes and copies, for each token of
 _COPIES_OF_A_TENSOR = 4
 
 
-def estimate(experiment: Experiment, memory_bytes: float | None = None) -> list[dict[str, Any]]:
-    """A row for each step and device. `memory_bytes` stands for every device's own."""
+def estimate_memory(
+    config: str | Path | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    memory_gb: float | None = None,
+) -> list[dict[str, Any]]:
+    """A row for each step and device. `memory_gb` stands for every device's own memory."""
+    experiment = load_experiment(config, overrides or {})
 
     def room(name: str) -> float:
         try:
-            return memory_bytes or total_bytes(choose_device(name))
+            return memory_gb * 1e9 if memory_gb else total_bytes(choose_device(name))
         except InputError as error:
             raise InputError(
                 f"This machine has no device '{name}'. Give its size with --memory, in GB."

@@ -90,7 +90,8 @@ def _plan(
 
 def _settings_of(run: Run, step_id: str) -> dict[str, Any]:
     options = options_of(run, step_id)
-    return {key: options[key] for key in ("pair", "problems", "sampling") if options[key]}
+    own = {key: options[key] for key in ("pair", "problems", "sampling") if options[key]}
+    return own | ({"pair": own["pair"] | {"one_at_a_time": False}} if "pair" in own else {})
 
 
 def _request(run: Run, profile: str, steps: list[Any]) -> Request:

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
-from ..workbench.brought import MARK, Brought
 from ..workbench.errors import InputError, counted, suggest
 from ..workbench.problems.reader import Problem, ProblemSource, oddities, question_key
+from ..workbench.problems.rollout_reader import MARK
 from ..workbench.statistics import FEW_PROBLEMS
 from .config import Experiment
 from .steps import Compare, Step, TeachingStep
+
+if TYPE_CHECKING:
+    from ..workbench.brought import Brought
 
 
 class ProblemSets:
@@ -18,6 +22,8 @@ class ProblemSets:
         steps = [step for step in experiment.steps if step.needs_problems]
         self.brought = None
         if experiment.rollouts:
+            from ..workbench.brought import Brought
+
             known = self.read(experiment.problems) if experiment.problems else []
             self.brought = Brought(experiment.rollouts, known)
         self.given = {step.id: self._given(step) for step in steps}
@@ -37,7 +43,7 @@ class ProblemSets:
         seen = {question_key(problem.question) for problem in self.of[second]}
         return sum(question_key(problem.question) in seen for problem in self.of.get(first, ()))
 
-    def responses_for(self, step: Step) -> Brought | None:
+    def responses_for(self, step: Step) -> "Brought | None":
         """The file, if it stands for this step's sampling."""
         if not self.brought or not step.needs_problems or step.problems or step.sampling:
             return None
@@ -45,7 +51,7 @@ class ProblemSets:
         is_any = step.name == "sample" and step.writer is None
         return self.brought if is_named or is_any or step.writer == self.brought.role else None
 
-    def prompts_for(self, step: Step) -> Brought | None:
+    def prompts_for(self, step: Step) -> "Brought | None":
         """The file, if its prompts are this step's problems."""
         has_none = not (step.problems or self._experiment.problems)
         return self.brought if has_none else self.responses_for(step)

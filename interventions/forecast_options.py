@@ -24,6 +24,7 @@ class ForecastOptions(Value):
         "weights",
         "logits",
     )
+    """By default all."""
     to: int | None = Field(None, ge=1)
     """The step to forecast: a checkpoint's, or any beyond the last. By default the RL model's."""
     fit_until: int | None = Field(None, ge=1)

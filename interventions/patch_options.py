@@ -34,6 +34,7 @@ class EffectOptions(CaseOptions):
     positions: Literal["decision", "all"] | None = None
     """By default the decision's position; but all of a contrast, or for keys and values."""
     metric: Literal["logit_difference", "kl"] | None = None
+    """What an effect is measured by; by default the logit difference."""
 
     @property
     def names_keys_or_values(self) -> bool:
@@ -101,6 +102,7 @@ class PatchOptions(SweepOptions):
     window: int = Field(32, ge=1)
     """With `each`, how many of the last positions."""
     metric: Literal["logit_difference", "kl", "accuracy"] | None = None  # type: ignore[assignment]
+    """By default the logit difference. Accuracy is over the problems."""
     together: bool = False
     """Patch all the sites at once."""
 

@@ -1,3 +1,4 @@
+import gc
 import sys
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ transformers.logging.disable_progress_bar()
 
 def pytest_collection_modifyitems(items):
     """Files with real models take longest, so they start first and no worker ends up alone."""
+    # The libraries' millions of objects would otherwise be walked by every full collection.
+    gc.freeze()
     slow = {item.path for item in items if item.get_closest_marker("real")}
     items.sort(key=lambda item: item.path not in slow)
 

@@ -75,14 +75,3 @@ def test_the_demo_runs_from_the_wheel_beside_a_users_own_app_and_experiments(whe
     assert result.returncode == 0, result.stderr
     assert result.stdout.startswith(str(tmp_path / "site"))
     assert "RL changed" in result.stdout and "app runs/demo" in result.stdout
-
-
-@pytest.mark.real
-def test_the_manuals_python_example_runs(tmp_path, monkeypatch):
-    example = (ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0]
-    shutil.copytree(ROOT / "experiments/demo", tmp_path / "experiments/demo")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(example, names)
-    assert len(names["effects"]) == len(names["paths"]) == 300
-    assert "decision_positions" in (tmp_path / "corrections.json").read_text()

@@ -1,3 +1,4 @@
+from .brought import read_rollouts as read_rollouts
 from .contrasts import Contrast as Contrast
 from .errors import InputError as InputError
 from .gate import Gate as Gate

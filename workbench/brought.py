@@ -1,27 +1,28 @@
 """Responses from a file, as problems and as the token ids that both models read."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from .errors import InputError, counted
+from .grading.grader import Grading
 from .problems.reader import Problem, question_key
 from .problems.rollout_layouts import Written
-from .problems.rollout_reader import RolloutSource
+from .problems.rollout_reader import MARK, RolloutSource
 from .prompts import Prompt, encode_chat
+from .rollouts import grade_responses
 from .storage.tables import declare, make_table
 from .task import Task
 from .values import digest
 
 if TYPE_CHECKING:
     from .models.pair import ModelPair
-
-MARK = "file/"
-"""Before these responses' ids, as they share no draws with any that are sampled."""
 
 declare("rollout_sources", text="rollout_id place", flag="tokenised_again file_correct?")
 
@@ -90,8 +91,15 @@ class Brought:
     def content(self, problem_ids: Sequence[str]) -> list[Any]:
         return [[name, *map(_content, self.responses[name])] for name in problem_ids]
 
-    def ungraded(self, pair: "ModelPair", prompts: dict[str, tuple[int, ...]]) -> pd.DataFrame:
-        """The `responses` table, for some problems with their prompts' ids."""
+    def graded(
+        self, pair: "ModelPair", task: Task, prompts: dict[str, tuple[int, ...]]
+    ) -> pd.DataFrame:
+        """The `rollouts` table, for some of the task's problems with their prompts' ids."""
+        own = grade_responses(pair, task, self._ungraded(pair, prompts))
+        theirs = self.sources(list(prompts)).file_correct
+        return own.assign(correct=own.correct.where(_has_gold(task, own), theirs))
+
+    def _ungraded(self, pair: "ModelPair", prompts: dict[str, tuple[int, ...]]) -> pd.DataFrame:
         rows = []
         for name, prompt in prompts.items():
             for index, own in enumerate(self.responses[name]):
@@ -120,9 +128,31 @@ class Brought:
         return f"{MARK}{self.role}/{problem_id}/{index}"
 
 
-def agreement(rollouts: pd.DataFrame, sources: pd.DataFrame, has_gold: pd.Series) -> str:
+def read_rollouts(
+    path: str | Path,
+    pair: "ModelPair",
+    *,
+    prompt: Prompt | str | None = None,
+    grading: Grading | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """A file of responses as the `rollouts` table, with the columns of `rollout_sources` too.
+
+    Options are the config's `rollouts` keys. `prompt` is for a file that has only the questions.
+    """
+    brought = Brought(RolloutSource.of(path=path, **options))
+    if brought.needs_prompt and prompt is None:
+        raise InputError(f"{path} has questions and no prompts. Pass the `prompt` that was used.")
+    task = Task(brought.problems, Prompt.model_validate(prompt or {}), grading=grading or Grading())
+    prompts = {own.problem_id: own.prompt_ids for own in brought.prompted(task, pair).encode(pair)}
+    for warning in brought.warnings(bool(pair.tokenizer.chat_template)):
+        warnings.warn(warning, stacklevel=2)
+    return brought.graded(pair, task, prompts).merge(brought.sources(list(prompts)))
+
+
+def agreement(task: Task, rollouts: pd.DataFrame, sources: pd.DataFrame) -> str:
     """How the file's verdicts compare with ours."""
-    theirs = sources.file_correct
+    theirs, has_gold = sources.file_correct, _has_gold(task, rollouts)
     text = f"The {counted(len(rollouts), 'response')} come from a file."
     if taken := (theirs.notna() & ~has_gold).sum():
         text += f" With no gold answer, {taken:,} keep the file's verdict."
@@ -136,6 +166,11 @@ def agreement(rollouts: pd.DataFrame, sources: pd.DataFrame, has_gold: pd.Series
         f"{text}, and ours is used. The file calls {differ.file_correct.sum():,} of the rest "
         f"right; the first is {differ.place.iloc[0]}."
     )
+
+
+def _has_gold(task: Task, rollouts: pd.DataFrame) -> pd.Series:
+    judged = {p.id for p in task.problems if p.answer is not None or task.grading.reward}
+    return rollouts.problem_id.isin(judged)
 
 
 def _content(own: Written) -> dict[str, Any]:

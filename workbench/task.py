@@ -31,7 +31,9 @@ class Sampling(Value):
     top_k: int | None = Field(None, ge=1)
     """Before that, keep only this many of the likeliest tokens."""
     max_new_tokens: int = Field(512, ge=1)
+    """A response also ends where the context does."""
     seed: int = 0
+    """With the question and the sample, it fixes every draw."""
     batch_size: int | None = Field(None, ge=1)
     """Responses in flight; by default as many as fit in free memory. It changes no token."""
 

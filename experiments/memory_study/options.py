@@ -33,11 +33,13 @@ class MemoryOptions(Value):
     analyses: Annotated[tuple[Analysis, ...], BeforeValidator(listed)] = Field(
         get_args(Analysis), min_length=1
     )
+    """By default all."""
     lead: str | None = None
     """What stands between a prompt and an answer given outright. By default a space."""
     layers: Annotated[tuple[int, ...], BeforeValidator(listed)] = ()
     """The MLPs to reset, keep and steer. By default they are searched for."""
     neurons: int = Field(50, ge=1)
+    """How many to steer."""
     factors: Annotated[tuple[float, ...], BeforeValidator(listed)] = Field(
         (0, 0.2, 0.5, 1.5, 2, 3), min_length=1
     )

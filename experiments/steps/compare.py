@@ -23,10 +23,11 @@ class Compare(Step):
     usual_part: ClassVar[str] = "test"
 
     models: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    """Ids of `train` steps, or names in `models`. By default every earlier `train` step."""
+    """Ids of `train` steps, or names in `models`. By default every earlier `train`, or all."""
     rl_seconds: float | None = Field(None, gt=0)
-    """What RL cost, if you know, to stand beside the others. So too `rl_tokens`."""
+    """What RL cost, if you know, to stand beside the others."""
     rl_tokens: int | None = Field(None, gt=0)
+    """Likewise."""
 
     @property
     def further_models(self) -> tuple[str, ...]:

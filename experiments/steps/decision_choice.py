@@ -24,7 +24,7 @@ class DecisionChoice(Value):
     usual_decisions: ClassVar[int] = 8
 
     decisions: int | None = Field(None, ge=1)
-    """How many of the most divergent decisions to take."""
+    """How many of the most divergent decisions to take: by default 8, or for `circuit` 32."""
     skip: int = Field(0, ge=0)
     """Pass over this many before them."""
     at: Annotated[tuple[Annotated[str, BeforeValidator(_place)], ...], BeforeValidator(listed)] = ()

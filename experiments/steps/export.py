@@ -26,9 +26,11 @@ class Export(TeachingStep):
     topic: ClassVar[str] = "Export"
 
     format: Format = "reasonmaxxer"
+    """The dataset's layout."""
     container: Container | None = None
     """By default JSON for reasonmaxxer, Parquet for verl, and otherwise JSONL."""
     gate: Gate = Gate(entropy="p70")
+    """Which tokens are decisions. All but `entropy`, `surprisal` and `random` need `pair.rl`."""
     max_problems: int = Field(50, ge=1)
     """Of the problems with both outcomes, keep this many, nearest a pass rate of one half."""
     keep_shortest: float = Field(0.8, gt=0, le=1)
@@ -36,6 +38,7 @@ class Export(TeachingStep):
     verify: int = Field(0, ge=0, strict=True)
     """Fork at this many decisions, and keep only those that measurably change the outcome."""
     verify_samples: int = Field(16, ge=1)
+    """Continuations on each side of such a fork."""
 
     @property
     def writer(self) -> str:

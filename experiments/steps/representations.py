@@ -30,10 +30,13 @@ class RepresentationsStep(Step):
     policy: Role = "rl"
     """Whose responses both models read."""
     layers: Layers = ()
+    """By default all."""
     responses: int = Field(256, ge=1)
+    """The most responses to read."""
     sample: int | None = Field(None, ge=1)
     """The most positions of each kind to keep. By default 4,096, or twice the model's width."""
     neighbours: int = Field(10, ge=1)
+    """How many nearest rows to compare."""
     rank_responses: int = Field(16, ge=1)
     """How many responses to take the effective rank of."""
     stride: int = Field(40, ge=1)

@@ -48,11 +48,13 @@ class Step(Value):
     """Where the problems have parts, the one that it takes unless it names another."""
 
     id: str = Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]*$")
-    """By default the step's name."""
+    """By default the step's name; a second one is `NAME_2`."""
     pair: PairSpec | None = None
-    """Keys that replace the experiment's, for this step. So too `problems` and `sampling`."""
+    """Keys that replace the experiment's, for this step."""
     problems: ProblemSource | None = None
+    """Likewise. With its own `path` or `dataset`, it replaces the whole section."""
     sampling: Sampling | None = None
+    """Likewise."""
 
     @property
     def needs_problems(self) -> bool:

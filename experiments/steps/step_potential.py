@@ -27,6 +27,7 @@ class StepPotential(Step):
     probe: str = "**Final Answer**\n\\boxed{"
     """The text that asks for the answer."""
     samples: int = Field(5, ge=1)
+    """Guesses after each step."""
     max_steps: int = Field(32, ge=1)
     """Of a response with more steps, take this many, evenly spaced."""
 

@@ -31,8 +31,9 @@ class TrajectoryStep(Step):
     geometry: bool = True
     """Follow the weights too, which takes an SVD of every matrix at every checkpoint."""
     layers: Layers = ()
-    """Follow only these layers' weights, and only these `modules`."""
+    """Follow only these layers' weights."""
     modules: Names = ()
+    """And only these, as in an edit."""
 
     def check(self, context: "Context") -> None:
         from ...workbench.history import History

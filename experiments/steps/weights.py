@@ -27,7 +27,9 @@ class WeightsStep(Step):
     others: Names = ()
     """Further runs from the same base, by their names in `models`, to hold against RL's."""
     layers: Layers = ()
+    """By default all."""
     modules: Names = ()
+    """By default all; otherwise as in an edit."""
     top_k: int = Field(64, ge=1)
     """Singular values of the update to keep, and principal directions of the weights."""
     principal_share: float = Field(0.5, gt=0, lt=1)

@@ -20,23 +20,33 @@ _MOST_FOR_VALIDATION = 200
 
 class TrainOptions(Value):
     method: Method = "reasonmaxxer"
+    """The loss."""
     samples: int | None = Field(None, ge=1)
     """Responses to each training problem: by default 8 of the base's, or 2 of RL's."""
     gate: Gate = Gate(entropy="p50")
+    """As for `export`. Not for `kl_lora`."""
     max_problems: int = Field(400, ge=1)
+    """Likewise."""
     keep_shortest: float = Field(1, gt=0, le=1)
+    """Likewise."""
     anchor: float = Field(0.2, ge=0)
     """The weight of KL(base || trained) off the gate."""
     bounded: bool = True
     """Stop lowering a token as it vanishes. The recipe's own ln p has no floor."""
     rank: int = Field(32, ge=1)
+    """The LoRA's, whose alpha is twice that."""
     modules: Literal["attention", "all"] = "all"
+    """Where the LoRA goes."""
     learning_rate: float = Field(2e-4, gt=0)
+    """The optimiser's."""
     epochs: float = Field(1, gt=0)
+    """Passes over the data."""
     problems_per_step: int = Field(1, ge=1)
+    """The batch."""
     validation: float = Field(0.2, gt=0)
     """The problems to set aside: below 1 a share, of at most 200, and otherwise a count."""
     validation_samples: int = Field(4, ge=1)
+    """Responses to each validation problem."""
     checkpoints: int = Field(4, ge=1)
     """How often to validate and save, evenly spaced."""
 

@@ -1,17 +1,14 @@
 """The steps beyond the main job: the same as their functions, resumable, and drawn."""
 
-import copy
 import json
 import shutil
 
 import pandas as pd
 import pytest
 import tiny
-import yaml
 
 import forkpoint as fp
 from forkpoint.experiments.config_file import load_experiment
-from forkpoint.experiments.cookbook import recipe_path, recipe_text
 
 STEPS = {
     "profile": {},
@@ -34,7 +31,6 @@ STEPS = {
     "attribution_patch": {"decisions": 3, "metric": "kl"},
     "circuit": {"decisions": 8, "size": 3, "controls": 2},
 }
-RECIPES = sorted(path.stem for path in recipe_path("demo").parent.glob("*.yaml"))
 
 
 @pytest.fixture(scope="module")
@@ -206,46 +202,3 @@ def test_a_bad_option_is_refused_before_any_model_loads(
 ):
     result = command("run", config, "--out", tmp_path / "run", "--set", assignment)
     assert result.status == 2 and message in result.err
-
-
-@pytest.fixture(scope="module")
-def qwen(tiny_pair, tmp_path_factory):
-    """Every public pair is a Qwen2."""
-    models, folder, tokenizer = (
-        tiny_pair("qwen2"),
-        tmp_path_factory.mktemp("qwen"),
-        copy.deepcopy(tiny.tokenizer()),
-    )
-    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
-    tiny.write_lines(
-        folder / "problems.jsonl", [{"problem": q, "answer": "7"} for q in tiny.QUESTIONS[2:5:2]]
-    )
-    for role in ("base", "rl"):
-        tiny.save(getattr(models, role), folder / role, tokenizer)
-    for step in (15, 30):
-        tiny.save(tiny.nudged(models.base, step / 1000), folder / f"step-{step}", tokenizer)
-    return folder
-
-
-@pytest.mark.parametrize("name", [own for own in RECIPES if "train:" not in recipe_text(own)])
-def test_every_recipe_runs_with_its_own_prompt_and_sampling_on_a_tiny_pair(qwen, tmp_path, name):
-    config = yaml.safe_load(recipe_text(name))
-    load_experiment(config, {})
-    has_checkpoints = "checkpoints" in config["pair"]
-    config["pair"] = {role: str(qwen / role) for role in ("base", "rl")}
-    config["pair"]["checkpoints"] = [str(qwen / "step-*")] * has_checkpoints
-    config["models"] = dict.fromkeys(config.get("models", {}), str(qwen / "base"))
-    config["problems"] = str(qwen / "problems.jsonl")
-    config["sampling"] |= {"samples": min(2, config["sampling"]["samples"]), "max_new_tokens": 3}
-    for step in config["steps"]:
-        for options in step.values() if isinstance(step, dict) else ():
-            for of_the_real_pair in ("problems", "at", "layers"):
-                options.pop(of_the_real_pair, None)
-    run = fp.run(config, tmp_path)
-    assert all(step["state"] == "done" and step["findings"] for step in run.steps)
-    prompt = fp.Prompt.model_validate(config["prompt"]).template.replace(
-        "{question}", tiny.QUESTIONS[2]
-    )
-    responses = run.table("trials" if name == "memorisation" else "rollouts")
-    assert prompt in tiny.tokenizer().decode(responses.prompt_ids[0])
-    assert ("fork_continuations" in run.tables) == ("forks" in str(config["steps"]))

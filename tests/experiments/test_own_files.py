@@ -61,6 +61,10 @@ def test_text_is_flagged_its_chat_rebuilt_and_its_verdicts_compared(llama, write
         "<|endoftext|>",
     ]
     assert rollouts.correct.tolist() == [True, True, False]
+    with pytest.warns(UserWarning, match="tokenised again|rebuilt"):
+        direct = fp.read_rollouts(tmp_path / "own.jsonl", fp.ModelPair.load(**pair))
+    assert direct.token_ids.map(list).equals(rollouts.token_ids.map(list))
+    assert direct.correct.tolist() == [True, False, False] and direct.tokenised_again.all()
     assert "tokenised again" in warnings and "rebuilt" in warnings
     assert all(own in run.steps[0]["findings"][-1] for own in ("in 2 of 3", "own.jsonl, line 2"))
 
@@ -119,3 +123,37 @@ def test_verls_adapter_is_found_beside_the_unchanged_base_and_its_alpha_never_gu
     assert pairs[0].fingerprint("rl") != pairs[1].fingerprint("rl")
     sizes = [fp.weights(own, geometry=False).weights.delta_norm for own in pairs]
     assert np.allclose(2 * sizes[0], sizes[1], rtol=1e-4)
+
+
+def test_pickled_weights_load_only_when_asked_for_and_never_run_code(llama, tmp_path):
+    (tiny.save(llama.rl, tmp_path) / "model.safetensors").unlink()
+    torch.save(llama.rl.state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(fp.InputError, match="allow_pickle: true"):
+        logits_of(llama, tmp_path)
+    asked = {"path": tmp_path, "allow_pickle": True}
+    assert torch.allclose(logits_of(llama, asked), tiny.logits(llama.rl, [3, 4, 5]), atol=1e-4)
+    torch.save({"weight": tmp_path}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(fp.InputError, match="more than tensors"):
+        logits_of(llama, asked)
+
+
+def test_a_models_own_code_runs_only_when_asked_for(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "code")
+    )
+    folder, mark = tiny.save(llama.rl, tmp_path / "custom"), tmp_path / "ran"
+    (folder / "own.py").write_text(
+        f"import transformers as t\nopen({str(mark)!r}, 'w').close()\n"
+        "class Config(t.LlamaConfig):\n    model_type = 'own'\n"
+        "class Model(t.LlamaForCausalLM):\n    config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": classes})
+    )
+    with pytest.raises(fp.InputError, match="trust_remote_code: true"):
+        logits_of(llama, folder)
+    assert not mark.exists()
+    ours = logits_of(llama, {"path": folder, "trust_remote_code": True})
+    assert mark.exists() and torch.allclose(ours, tiny.logits(llama.rl, [3, 4, 5]), atol=1e-4)

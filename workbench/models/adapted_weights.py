@@ -23,7 +23,7 @@ class AdaptedWeights(Weights):
         self._adapter, self._config = adapter, adapter.adapter_config
         self._require_plain()
         self._base = base = StoredWeights(adapter.adapted)
-        self._files = TensorFiles(adapter.weight_files())
+        self._files = TensorFiles.of(adapter)
         self.laid_out_like(base)
         self._factors: dict[str, dict[str, str]] = {}
         self._replaced: dict[str, str] = {}

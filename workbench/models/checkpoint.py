@@ -27,7 +27,7 @@ _SMALL_FILES = (
     *_TOKENIZER_FILES,
     *("config.json", _ADAPTER_CONFIG, "generation_config.json", "model.safetensors.index.json"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
-    *("chat_template.jinja", "chat_template.json"),
+    *("chat_template.jinja", "chat_template.json", "pytorch_model.bin.index.json"),
 )
 
 
@@ -91,11 +91,14 @@ class Checkpoint:
         if self.adapted:
             return self.adapted.config
         try:
-            return AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            return AutoConfig.from_pretrained(
+                self.folder, trust_remote_code=self.spec.trust_remote_code
+            )
         except Exception as error:  # Each architecture validates its config in its own way.
             raise InputError(
                 f"transformers cannot read the config of {self.spec}: {first_line(error)}. "
-                "Use an architecture that transformers supports; remote code is not run."
+                "Use an architecture that transformers supports, or if you trust the code that "
+                "comes with it, set {path: ..., trust_remote_code: true}."
             ) from error
 
     @cached_property
@@ -104,7 +107,9 @@ class Checkpoint:
         for folder in (self.folder, self.folder.parent / "huggingface", self.root):
             if any((folder / name).exists() for name in _TOKENIZER_FILES):
                 try:
-                    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                    return AutoTokenizer.from_pretrained(
+                        folder, trust_remote_code=self.spec.trust_remote_code
+                    )
                 except Exception as error:  # The tokenizers library raises bare Exceptions.
                     raise InputError(
                         f"The tokenizer of {self.spec} does not load: {first_line(error)}. "
@@ -122,9 +127,12 @@ class Checkpoint:
     @cached_property
     def skeleton(self) -> Any:
         """The architecture, with no memory behind its weights."""
+        trusted = (self.adapted or self).spec.trust_remote_code
         try:
             with torch.device("meta"):
-                return AutoModelForCausalLM.from_config(copy.deepcopy(self.config))
+                return AutoModelForCausalLM.from_config(
+                    copy.deepcopy(self.config), trust_remote_code=trusted
+                )
         except ValueError as error:
             raise InputError(
                 f"{self.spec} is a '{self.config.model_type}' model, which does not generate "
@@ -153,14 +161,15 @@ class Checkpoint:
         return self.commit is not None and bool(self._missing_weights())
 
     def weight_files(self) -> list[Path]:
-        """The safetensors files, downloaded now if they have to be."""
+        """The weights' files, downloaded now if they have to be."""
         if self.awaits_download:
             pinned = self.spec.model_copy(update={"revision": self.commit})
             _download(pinned, self._missing_weights())
         if missing := self._missing_weights():
             raise InputError(
                 f"{self.spec} has no {missing[0]}. Copy the whole checkpoint, or save it again "
-                "with `save_pretrained`. Pickled weights (.bin, .pt) are not loaded."
+                "with `save_pretrained`. Pickled weights (.bin) are loaded only with "
+                "{path: ..., allow_pickle: true}."
             )
         return [self.folder / name for name in self._weight_names()]
 
@@ -175,13 +184,18 @@ class Checkpoint:
         own += [self.adapter_config.get("lora_alpha")] if self.adapted else []
         return digest(own, self.adapted and self.adapted.fingerprint)
 
+    @property
+    def is_pickled(self) -> bool:
+        return self.spec.allow_pickle and not any(self.folder.glob("*.safetensors*"))
+
     def _weight_names(self) -> list[str]:
         if self.adapted:
-            return ["adapter_model.safetensors"]
-        shards = self._json("model.safetensors.index.json").get("weight_map", {})
-        if not shards or (self.folder / "model.safetensors").exists():
-            return ["model.safetensors"]
-        return sorted(set(shards.values()))
+            return ["adapter_model.bin" if self.is_pickled else "adapter_model.safetensors"]
+        whole = "pytorch_model.bin" if self.is_pickled else "model.safetensors"
+        shards = self._json(f"{whole}.index.json").get("weight_map", {})
+        return (
+            [whole] if not shards or (self.folder / whole).exists() else sorted({*shards.values()})
+        )
 
     def _missing_weights(self) -> list[str]:
         return [name for name in self._weight_names() if not (self.folder / name).exists()]
@@ -204,7 +218,7 @@ def _locate(spec: ModelSpec) -> tuple[Path, str | None]:
         raise InputError(f"{path} is a file. Give the folder that holds the model: {path.parent}")
     if not is_hub_id(spec.path):
         raise InputError(f"There is no model folder at {path}. Check the path, or give a hub id.")
-    root = _download(spec, _SMALL_FILES, small=True)
+    root = _download(spec, [*_SMALL_FILES, *["*.py"] * spec.trust_remote_code], small=True)
     return root, root.name
 
 

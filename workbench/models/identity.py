@@ -34,7 +34,7 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
 
 
 def _why_inert(adapter: Checkpoint) -> str | None:
-    files = TensorFiles(adapter.weight_files())
+    files = TensorFiles.of(adapter)
     if not all(".lora_A." in key or ".lora_B." in key for key in files.shapes):
         return None
     if not any(files.read(key).any() for key in files.shapes if ".lora_B." in key):

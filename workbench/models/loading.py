@@ -35,7 +35,7 @@ def _load_whole(
         given = {"config": copy.deepcopy(checkpoint.config), "state_dict": tensors}
         load = partial(type(checkpoint.skeleton).from_pretrained, None, **given)
     else:
-        TensorFiles(checkpoint.weight_files())  # Fetches the files, and names a damaged one.
+        TensorFiles.of(checkpoint)  # Fetches the files, and names a damaged one.
         load = partial(AutoModelForCausalLM.from_pretrained, checkpoint.folder)
     capped = getattr(checkpoint.config.get_text_config(), "attn_logit_softcapping", None)
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -46,8 +46,8 @@ def _load_whole(
             dtype=dtype,
             device_map=device_map or {"": device},
             attn_implementation="eager" if capped else None,
-            use_safetensors=True,
-            trust_remote_code=False,
+            use_safetensors=not checkpoint.is_pickled,
+            trust_remote_code=checkpoint.spec.trust_remote_code,
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
@@ -74,7 +74,7 @@ def _load_whole(
 def _apply_adapter(module: Any, adapter: Checkpoint, merge: bool) -> Any:
     from peft import PeftConfig, PeftModel, get_peft_model_state_dict
 
-    stored = set(TensorFiles(adapter.weight_files()).shapes)
+    stored = set(TensorFiles.of(adapter).shapes)
     try:
         config = PeftConfig.from_pretrained(str(adapter.folder))
         if alpha := adapter.adapter_config.get("lora_alpha"):

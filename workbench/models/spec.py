@@ -70,6 +70,7 @@ class Location(Value):
     revision: str | None = None
     """A hub branch, tag or commit."""
     subfolder: str | None = None
+    """Within `path`."""
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:
@@ -107,7 +108,9 @@ class Mask(Value):
     off_principal: Share | None = None
     """Those that are smallest there."""
     random: Share | None = None
+    """Any, at random."""
     seed: int = 0
+    """For `random`."""
     path: ConfigPath | None = None
     """A safetensors file under the checkpoint's keys, which is not 0 where an entry is kept."""
 
@@ -137,8 +140,9 @@ class Edit(Value):
     modules: Names = ()
     """And only in these: `attention`, `mlp`, `embedding`, `norm`, or a name such as `q_proj`."""
     rank: int | None = Field(None, ge=1)
-    """Keep this many of each matrix's leading singular directions."""
+    """Keep this many of each matrix's leading singular directions. Vectors stay whole."""
     mask: Mask | None = None
+    """Keep only some of each tensor's entries."""
     rescale: bool = False
     """Give what is left of each tensor's update the norm of the whole."""
     scale: float = 1
@@ -182,6 +186,7 @@ class Edits(Value):
     edits: Annotated[tuple[Edit, ...], BeforeValidator(_swept), Field(min_length=1)] = tuple(
         Edit(rank=rank) for rank in (1, 2, 4, 16, 64)
     )
+    """In each, `rank` and `scale` may be lists."""
 
 
 class ModelSpec(Location):
@@ -194,6 +199,11 @@ class ModelSpec(Location):
     step: int | None = Field(None, ge=0)
     """Its training step, where its name does not say."""
     edit: Edit | None = None
+    """Keep only part of its update."""
+    allow_pickle: bool = False
+    """Load `.bin` weights, through torch's restricted unpickler."""
+    trust_remote_code: bool = False
+    """Run the modelling code that comes with it."""
     lora_alpha: float | None = Field(None, gt=0)
     """For an adapter, the alpha that it was trained with, where its files have lost it."""
 
@@ -229,10 +239,11 @@ def steps_of(models: tuple[ModelSpec, ...]) -> list[int | None]:
 
 class PairSpec(Value):
     base: ModelSpec
+    """A hub id, a folder or a PEFT adapter; or a mapping with the keys of a model."""
     rl: ModelSpec | None = None
-    """May be left out where no step needs it, or for the last checkpoint."""
+    """Likewise. It may be left out where no step needs it, or for the last of `checkpoints`."""
     dtype: Precision = "auto"
-    """`auto` is float32 where the pair fits, and otherwise bfloat16."""
+    """`auto` is float32 if the weights then take at most 60% of each device, else bfloat16."""
     device: str = "auto"
     """`auto` takes CUDA, then MPS, then the CPU."""
     device_map: DeviceMap | None = None
@@ -242,7 +253,7 @@ class PairSpec(Value):
     allow_identical: bool = False
     """Accept two models with the same weights, as a null experiment."""
     checkpoints: tuple[ModelSpec, ...] = ()
-    """The same training at other steps, in order: a list, a glob, or `{path, revisions}`."""
+    """The same training at earlier steps, in order: a list, a glob, or `{path, revisions}`."""
 
     @field_validator("base")
     @classmethod

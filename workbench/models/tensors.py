@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import torch
@@ -18,29 +19,50 @@ _BUFFER = re.compile(r"\.(inv_freq|masked_bias|attn\.bias|attention\.bias)$")
 
 
 class TensorFiles:
-    """Safetensors files. Each read maps its file anew, so that no page stays in memory."""
+    """Files of weights. Each read maps its file anew, so that no page stays in memory."""
 
-    def __init__(self, paths: list[Path]) -> None:
+    def __init__(self, paths: list[Path], is_pickled: bool = False) -> None:
+        self._is_pickled = is_pickled
         self._paths: dict[str, Path] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         for path in paths:
-            with self._open(path) as file:
-                shapes = {key: tuple(file.get_slice(key).get_shape()) for key in list(file.keys())}
+            if is_pickled:
+                shapes = {key: tuple(own.shape) for key, own in _unpickled(path).items()}
+            else:
+                with _opened(path) as file:
+                    shapes = {k: tuple(file.get_slice(k).get_shape()) for k in list(file.keys())}
             self.shapes |= shapes
             self._paths |= dict.fromkeys(shapes, path)
 
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "TensorFiles":
+        return cls(checkpoint.weight_files(), checkpoint.is_pickled)
+
     def read(self, key: str, rows: slice = ALL) -> Tensor:
-        with self._open(self._paths[key]) as file:
+        if self._is_pickled:
+            tensor = _unpickled(self._paths[key])[key].contiguous()
+            return tensor if rows == ALL else tensor[rows]
+        with _opened(self._paths[key]) as file:
             return file.get_tensor(key) if rows == ALL else file.get_slice(key)[rows]
 
-    @staticmethod
-    def _open(path: Path) -> Any:
-        try:
-            return safe_open(path, framework="pt")
-        except (SafetensorError, OSError) as error:
-            raise InputError(
-                f"{path} is damaged or incomplete ({error}). Copy or download it again."
-            ) from error
+
+def _opened(path: Path) -> Any:
+    try:
+        return safe_open(path, framework="pt")
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is damaged or incomplete ({error}). Copy or download it again."
+        ) from error
+
+
+def _unpickled(path: Path) -> dict[str, Tensor]:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (UnpicklingError, RuntimeError, OSError, EOFError) as error:
+        raise InputError(
+            f"{path} is damaged, very old, or holds more than tensors. Save the model again, as "
+            "safetensors."
+        ) from error
 
 
 class Weights(ABC):
@@ -69,7 +91,7 @@ class Weights(ABC):
 
 class StoredWeights(Weights):
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self._files, self._folder = TensorFiles(checkpoint.weight_files()), checkpoint.folder
+        self._files, self._folder = TensorFiles.of(checkpoint), checkpoint.folder
         skeleton = checkpoint.skeleton
         self.prefix = f"{skeleton.base_model_prefix}."
         self.keys = {

@@ -42,6 +42,7 @@ class ProblemSource(Value):
     split: str | None = None
     """By default the only split, or else test."""
     revision: str | None = None
+    """The dataset's branch, tag or commit."""
     skip: int = Field(0, ge=0)
     """Pass over the first this many."""
     limit: int | None = Field(None, ge=1)
@@ -56,6 +57,7 @@ class ProblemSource(Value):
     question_field: str | None = None
     """Where detection cannot tell. Dots reach into nested records."""
     answer_field: str | None = None
+    """Likewise."""
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:

@@ -15,6 +15,8 @@ from .layouts import lookup
 from .rollout_layouts import Written, holds_responses, responses_in
 from .rows import Row, field_name, make_row, read_rows
 
+MARK = "file/"
+"""Before these responses' ids, as they share no draws with any that are sampled."""
 _FIELDS = {"prompt_field", "response_field", "answer_field", "verdict_field"}
 
 
@@ -28,6 +30,7 @@ class RolloutSource(Value):
     """A file of responses, in place of sampling. A bare string stands for `path`."""
 
     path: ConfigPath
+    """JSONL, JSON, CSV or Parquet."""
     policy: Role | None = None
     """Which model wrote them. By default, the one that the first step to read responses wants."""
     limit: int | None = Field(None, ge=1)
@@ -37,8 +40,11 @@ class RolloutSource(Value):
     prompt_field: str | None = None
     """Where detection cannot tell. Dots reach into nested records."""
     response_field: str | None = None
+    """Likewise."""
     answer_field: str | None = None
+    """Likewise, for the gold answer."""
     verdict_field: str | None = None
+    """Likewise, for the file's own verdict."""
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:

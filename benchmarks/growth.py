@@ -1,0 +1,70 @@
+"""Time and memory at ten times the size: reading files, and a whole run on a small random pair."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import forkpoint as fp
+from forkpoint.workbench.problems.rollout_reader import RolloutSource
+
+from .harness import timed
+from .memory import peak_bytes, save_pair
+
+
+def report() -> None:
+    cases: dict[str, tuple[Callable[[Path, int], object], int]] = {
+        "read 100 problems of a JSON array of {:,}": (_first_problems, 200_000),
+        "read {:,} responses of 1,000 characters": (_responses, 10_000),
+        "profile a file of {:,} responses": (_profile, 200),
+        "sample, cross-sample and profile {:,} problems": (_whole_run, 40),
+    }
+    print("\n| work | peak | at ten times the size: peak | and time |\n" + "| --- " * 4 + "|")
+    with tempfile.TemporaryDirectory() as name:
+        save_pair(folder := Path(name), 2000)
+        for title, (work, size) in cases.items():
+            usual, large = (_apart(work, folder, own) for own in (size, 10 * size))
+            peaks = " | ".join(f"{own[0] / 1e6:,.0f} MB" for own in (usual, large))
+            print(f"| {title.format(size)} | {peaks} | {large[1] / usual[1]:.1f}× |", flush=True)
+
+
+def _apart(work: Callable[[Path, int], object], folder: Path, size: int) -> tuple[int, float]:
+    for own in (2, size):
+        rows = (
+            {"question": f"w5 w{n % 1999} w{n // 1999}", "response": "w7 " * 333}
+            for n in range(own)
+        )
+        if work is _first_problems:
+            rows = ({"question": row["question"]} for row in rows)
+        (folder / f"{own}.json").write_text(json.dumps(list(rows)))
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        process.submit(work, folder, 2).result()
+        return process.submit(timed, partial(peak_bytes, partial(work, folder, size))).result()
+
+
+def _first_problems(folder: Path, size: int) -> None:
+    fp.read_problems(folder / f"{size}.json", limit=100)
+
+
+def _responses(folder: Path, size: int) -> None:
+    RolloutSource(path=folder / f"{size}.json").read()
+
+
+def _profile(folder: Path, size: int) -> None:
+    _run(folder, rollouts=folder / f"{size}.json", steps=["profile"])
+
+
+def _whole_run(folder: Path, size: int) -> None:
+    problems = {"path": folder / f"{size}.json", "answer_field": "question"}
+    grading = {"reward": "operator:contains"}
+    _run(folder, problems=problems, grading=grading, steps=["profile", "cross_sample"])
+
+
+def _run(folder: Path, **config: object) -> None:
+    pair = {"base": folder / "base", "rl": folder / "rl"}
+    shared = {"pair": pair, "prompt": "{question}", "sampling": {"max_new_tokens": 16}}
+    with tempfile.TemporaryDirectory() as out:
+        fp.run(shared | config, out)

@@ -1,0 +1,166 @@
+"""The manual's examples and every recipe, run on a tiny pair; and the promises of a release."""
+
+import copy
+import inspect
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+import tiny
+import typer
+import yaml
+
+import forkpoint as fp
+from forkpoint.app import cli, server
+from forkpoint.experiments import config_file
+from forkpoint.experiments.cookbook import recipe_names, recipe_text
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(PAGES[page], "sh")).replace("\\\n", "").replace("&&", "\n").splitlines()
+    return [words[1:] for line in lines if (words := shlex.split(line, True))[:1] == ["forkpoint"]]
+
+
+@pytest.fixture(scope="module")
+def qwen(tiny_pair, tmp_path_factory):
+    """Every public pair is a Qwen2."""
+    models, folder = tiny_pair("qwen2"), tmp_path_factory.mktemp("qwen")
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    rows = [{"problem": question, "answer": "7"} for question in tiny.QUESTIONS[2:5:2]]
+    tiny.write_lines(folder / "problems.jsonl", rows)
+    tiny.write_lines(folder / "responses.jsonl", [row | {"response": "It is 7."} for row in rows])
+    for role in ("base", "rl"):
+        tiny.save(getattr(models, role), folder / role, tokenizer)
+    for step in (15, 30):
+        tiny.save(tiny.nudged(models.base, step / 1000), folder / f"step-{step}", tokenizer)
+    (folder / "my_reward.py").write_text(blocks(PAGES["grading.md"], "python")[0])
+    return folder
+
+
+@pytest.fixture
+def shrunk(qwen, monkeypatch):
+    """Any config is checked as it stands, and then gets the tiny pair and a few short responses."""
+    parse = config_file.parse_experiment
+
+    def shrink(raw, folder):
+        parse(copy.deepcopy(raw), folder)
+        small = {role: str(qwen / role) for role in ("base", "rl")}
+        raw["pair"] |= small | ({"checkpoints": "step-*"} if "checkpoints" in raw["pair"] else {})
+        raw["models"] = {n: m if "edit" in m else "base" for n, m in raw.get("models", {}).items()}
+        raw["problems"], raw["executor"] = "problems.jsonl", "local"
+        raw["sampling"] |= {"samples": min(2, raw["sampling"]["samples"]), "max_new_tokens": 3}
+        # The tests of training run those steps, on problems that can teach something.
+        raw["steps"] = [s for s in raw["steps"] if not {"train", "compare"} & {*s}] or ["sample"]
+        for options in (own for step in raw["steps"] for own in step.values()):
+            for of_the_real_pair in ("problems", "at", "layers"):
+                options.pop(of_the_real_pair, None)
+        return parse(raw, qwen)
+
+    monkeypatch.setattr(config_file, "parse_experiment", shrink)
+    monkeypatch.setattr(server, "serve", lambda folder, port: folder.iterdir())
+    monkeypatch.chdir(qwen)
+
+
+@pytest.mark.parametrize(
+    "name", [own for own in recipe_names() if "train:" not in recipe_text(own)]
+)
+def test_every_recipe_runs_with_its_own_prompt_and_sampling(shrunk, qwen, name):
+    config = yaml.safe_load(recipe_text(name))
+    run = fp.run(
+        config, qwen / "runs" / {"demo": "first", "memorisation": "memory"}.get(name, name)
+    )
+    assert all(step["state"] == "done" and step["findings"] for step in run.steps)
+    prompt = fp.Prompt.model_validate(config["prompt"]).template
+    responses = run.table("trials" if name == "memorisation" else "rollouts")
+    asked = tiny.tokenizer().decode(responses.prompt_ids[0])
+    assert prompt.replace("{question}", tiny.QUESTIONS[2]) in asked
+    assert ("fork_continuations" in run.tables) == ("forks" in str(config["steps"]))
+
+
+def test_every_command_in_the_manual_works(shrunk, command):
+    every = [(page, words) for page in sorted(PAGES) for words in commands(page)]
+    assert len(every) > 25
+    for page, words in every:
+        if words[0] in ("report", "edit"):
+            words.append("--force")
+        names = {"BASE": "base", "RL": "rl"}
+        result = command(*(names.get(word, word) for word in words))
+        assert result.status == 0, (page, words, result.err)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(PAGES[page], "yaml")])
+def test_every_config_in_the_manual_runs(shrunk, tmp_path, page):
+    for block in blocks(PAGES[page], "yaml"):
+        config, shown = yaml.safe_load(recipe_text("demo")), yaml.safe_load(block)
+        config |= {"steps": ["sample"]} | shown | {"pair": config["pair"] | shown.get("pair", {})}
+        assert all(step["state"] == "done" for step in fp.run(config, tmp_path).steps)
+
+
+def test_the_python_examples_run(qwen, finished, tmp_path, monkeypatch):
+    [example], names = blocks(PAGES["python.md"], "python"), {"run": finished}
+    for real, small in {
+        "HuggingFaceTB/SmolLM2-135M": qwen / "base",
+        "experiments/demo/adapter": qwen / "rl",
+        "experiments/demo/test.jsonl": ROOT / "experiments/demo/test.jsonl",
+        "max_new_tokens=48)": "max_new_tokens=6), fp.Grading(reward='reward.py:even')",
+    }.items():
+        example = example.replace(real, str(small))
+    (tmp_path / "reward.py").write_text((finished.folder.parent / "reward.py").read_text())
+    monkeypatch.chdir(tmp_path)
+    exec(example + blocks(PAGES["app.md"], "python")[0], names)
+    assert len(names["effects"]) == len(names["paths"]) == 15
+    assert "decision_positions" in (tmp_path / "corrections.json").read_text()
+
+
+def test_the_reference_is_the_schemas():
+    made = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert made == PAGES["reference.md"], "Run `make reference`."
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_in_the_manual_leads_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = folder / (name or page)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
+
+
+def public_surface():
+    members = {
+        fp.ModelPair: "load model to_transformer_lens to_nnsight",
+        fp.Run: "open table scan",
+        fp.Task: "greedy",
+    }
+    rooms = fp, fp.workbench, fp.probes, fp.interventions, fp.experiments
+    found = {}
+    for room in reversed(rooms):
+        found |= {getattr(room, name): f"{room.__name__}.{name}" for name in room.__all__}
+    for kind, names in members.items():
+        found |= {getattr(kind, name): f"{found[kind]}.{name}" for name in names.split()}
+    for own, name in found.items():
+        is_opaque = own in (fp.ModelPair, fp.Run, fp.InputError) or "GRPO" in name
+        arguments = [] if is_opaque else inspect.signature(own).parameters
+        yield f"{name}({', '.join(a for a in arguments if a != 'self' and a[0] != '_')})"
+    for name, own in typer.main.get_command(cli.cli).commands.items():
+        yield f"forkpoint {name} {' '.join(option for p in own.params for option in p.opts)}"
+    for section in re.split(r"\n#+ ", PAGES["reference.md"])[1:]:
+        keys = re.findall(r"^\| `(\w+)`", section, re.MULTILINE)
+        yield f"config, {section.splitlines()[0].replace('`', '')}: {' '.join(keys)}".strip()
+
+
+def test_the_public_surface_changes_only_on_purpose():
+    """Programs rely on every name in this file. Add to it, and take nothing away."""
+    assert sorted(public_surface()) == (ROOT / "tests/public_surface.txt").read_text().splitlines()
