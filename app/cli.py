@@ -78,6 +78,9 @@ def check(
     memory: Annotated[
         float | None, typer.Option(min=0, help="For a config: each device's GB, in place of ours.")
     ] = None,
+    gpus: Annotated[
+        int | None, typer.Option(min=1, help="For a config: how many GPUs, in place of ours.")
+    ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
@@ -85,10 +88,10 @@ def check(
     if rl is None:
         if (dtype, device) != ("auto", "auto"):
             raise InputError("For a config, write --set pair.dtype=... or --set pair.device=...")
-        _check_config(Path(base), memory, assignments, as_json)
+        _check_config(Path(base), memory, gpus, assignments, as_json)
         return
-    if memory or assignments:
-        raise InputError("--memory and --set go with a config: forkpoint check CONFIG")
+    if memory or gpus or assignments:
+        raise InputError("--memory, --gpus and --set go with a config: forkpoint check CONFIG")
     from ..workbench.models import pair
     from .terminal import print_preflight
 
@@ -283,7 +286,11 @@ def app(
 
 
 def _check_config(
-    config: Path, memory: float | None, assignments: list[str] | None, as_json: bool
+    config: Path,
+    memory: float | None,
+    gpus: int | None,
+    assignments: list[str] | None,
+    as_json: bool,
 ) -> None:
     if not config.is_file():
         raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
@@ -291,7 +298,9 @@ def _check_config(
     from ..experiments.estimate import PROMPT_TOKENS, estimate_memory
     from .terminal import print_estimate
 
-    rows = estimate_memory(config, dict(map(parse_assignment, assignments or ())), memory_gb=memory)
+    rows = estimate_memory(
+        config, dict(map(parse_assignment, assignments or ())), memory_gb=memory, gpus=gpus
+    )
     if as_json:
         print(json.dumps({"fits": all(row["fits"] for row in rows), "steps": rows}, indent=2))
     else:

@@ -19,7 +19,10 @@ _UNSIGNED = [[0, _NOTHING], _SIGNED[-1]]
 def labels(values: list[Any]) -> list[Any]:
     """Labels quote model text, in which Plotly would read tags and LaTeX."""
     return [
-        escape(x, quote=False).replace("$", "&#36;") if isinstance(x, str) else x for x in values
+        escape(x, quote=False).replace("$", "&#36;").replace(",\n", ",<br>")
+        if isinstance(x, str)
+        else x
+        for x in values
     ]
 
 

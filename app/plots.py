@@ -67,15 +67,19 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
             at, side = {"xref": "paper", "yref": "y"}, number % 2
             line = {"color": colour, "dash": "dot", "width": 1}
             figure.add_shape(type="line", x0=0, x1=1, y0=level, y1=level, line=line, **at)
+            place = {"x": side, "xanchor": ("left", "right")[side], "yanchor": "bottom"}
+            if chart["kind"] == "bar":  # Bars would cover it, so it goes in the margin.
+                is_highest = level == max(
+                    own for own in chart["levels"].values() if own is not None
+                )
+                place = {"x": 1, "xanchor": "left", "yanchor": "bottom" if is_highest else "top"}
+                figure.update_layout(margin_r=20 + 6 * max(map(len, chart["levels"])))
             figure.add_annotation(
                 text=name,
-                x=side,
                 y=np.log10(level) if chart.get("log_y") else level,
-                xanchor=("left", "right")[side],
-                yanchor="bottom",
                 showarrow=False,
                 font_color=colour,
-                **at,
+                **at | place,
             )
     xs = [x for series in chart["series"] for x in series["x"]]
     x_axis: dict[str, Any] = {"title": chart["x_title"], "automargin": True}
@@ -91,7 +95,7 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
     if not xs:
         figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
     if chart.get("log_y"):
-        figure.update_yaxes(type="log", minorloglabels="complete")
+        figure.update_yaxes(type="log", minorloglabels="complete", exponentformat="e")
     return figure.update_layout(
         height=400,
         showlegend=len(chart["series"]) > 1,

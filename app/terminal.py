@@ -102,7 +102,7 @@ def print_estimate(rows: list[dict[str, Any]], prompt_tokens: int) -> None:
     console.print(table)
     console.print(
         f"\nFrom the models' configs, with prompts of {prompt_tokens} tokens. Patching and "
-        "training also hold activations, which are not counted.",
+        "training also hold activations, which are not counted, and cannot use a `device_map`.",
         style="dim",
     )
     if not all(row["fits"] for row in rows):

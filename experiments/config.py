@@ -112,12 +112,7 @@ def parse_experiment(raw: dict[str, Any], folder: Path) -> Experiment:
                 raise InputError(f"'{step.id}' already names a model. Give that step another id.")
             trained.append(step.id)
         steps.append(step)
-    rollouts = settings.rollouts
-    if rollouts and not rollouts.policy:
-        usual = "rl" if settings.pair.rl else "base"
-        writer = next((own.writer for own in steps if own.writer and own.needs_problems), usual)
-        rollouts = rollouts.model_copy(update={"policy": writer})
-    return settings.model_copy(update={"steps": tuple(steps), "rollouts": rollouts})
+    return settings.model_copy(update={"steps": tuple(steps)})
 
 
 def _require_known_models(step: Step, known: list[str], trainings: set[str]) -> None:

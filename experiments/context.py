@@ -139,7 +139,9 @@ class Context:
             inputs = digest(shared, task.grading.fingerprint, asked, part.to_json(orient="values"))
             jobs.append((inputs, (compute, (task, part, *options), len(part))))
         self._compute_missing(table, description, jobs)
-        parts = [self._cached_and_graded(table, key, self._here(item)) for key, item in jobs]
+        parts = [
+            self._cached_and_graded(table, key, self._again(table, key, item)) for key, item in jobs
+        ]
         return pd.concat(parts, ignore_index=True)
 
     def exclusion_note(self) -> list[str]:
@@ -217,7 +219,7 @@ class Context:
             jobs.append((inputs, (profile, (chunk, top_k, top_p), len(chunk))))
         self._compute_missing("tokens", f"Profiling {len(rollouts):,} responses", jobs)
         for inputs, item in jobs:
-            tokens = self.cached("tokens", inputs, self._here(item))
+            tokens = self.cached("tokens", inputs, self._again("tokens", inputs, item))
             totals.append(
                 totals_by_rollout(tokens).assign(shard=shard_name("tokens", digest(inputs)))
             )
@@ -230,7 +232,7 @@ class Context:
         inputs = [self.pair.fingerprint("base"), _identity(some)]
         item = noise.noise_floor, (some,), 1
         self._compute_missing("noise_floor", "Measuring the noise floor", [(inputs, item)])
-        return self.cached("noise_floor", inputs, self._here(item))
+        return self.cached("noise_floor", inputs, self._again("noise_floor", inputs, item))
 
     def _compute_missing(self, table: str, description: str, jobs: list[tuple[Any, Item]]) -> None:
         """Each job is a shard's inputs and its item. A damaged shard is found when it is read."""
@@ -238,8 +240,17 @@ class Context:
         missing = [shard for shard in every if not shard.path.exists()]
         self._execute(description, {"base"}, one_by_one, missing)
 
-    def _here(self, item: Item) -> Callable[[], pd.DataFrame]:
-        return partial(item[0], self.pair, *item[1])
+    def _again(self, table: str, inputs: Any, item: Item) -> Callable[[], pd.DataFrame]:
+        """What mends a shard that turns out to be damaged."""
+
+        def mend() -> pd.DataFrame:
+            self._path(table, inputs).unlink(missing_ok=True)
+            self._compute_missing(table, f"Mending a shard of {table}", [(inputs, item)])
+            mended = self._load(table, inputs)
+            assert mended is not None
+            return mended
+
+        return mend
 
     def _execute(self, description: str, roles: set[str], work: Work, shards: list[Shard]) -> None:
         if shards:

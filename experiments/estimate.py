@@ -1,5 +1,6 @@
 """The memory that a config needs, from its models' config files alone."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
@@ -27,23 +28,29 @@ def estimate_memory(
     overrides: Mapping[str, Any] | None = None,
     *,
     memory_gb: float | None = None,
+    gpus: int | None = None,
 ) -> list[dict[str, Any]]:
-    """A row for each step and device. `memory_gb` stands for every device's own memory."""
+    """A row for each step and device. `memory_gb` and `gpus` stand for this machine's own."""
     experiment = load_experiment(config, overrides or {})
 
     def room(name: str) -> float:
         try:
-            return memory_gb * 1e9 if memory_gb else total_bytes(choose_device(name))
+            is_given = memory_gb and (name != "cpu" or not gpus)
+            return (memory_gb or 0) * 1e9 if is_given else total_bytes(choose_device(name))
         except InputError as error:
             raise InputError(
                 f"This machine has no device '{name}'. Give its size with --memory, in GB."
             ) from error
 
     find = cache(Checkpoint.find)
-    return [row for step in experiment.steps for row in _of_step(experiment, step, room, find)]
+    return [
+        row for step in experiment.steps for row in _of_step(experiment, step, room, find, gpus)
+    ]
 
 
-def _of_step(experiment: Experiment, step: Step, room: Any, find: Any) -> Iterator[dict[str, Any]]:
+def _of_step(
+    experiment: Experiment, step: Step, room: Any, find: Any, gpus: int | None
+) -> Iterator[dict[str, Any]]:
     pair, sampling = step.pair or experiment.pair, step.sampling or experiment.sampling
     trained = {own.id for own in experiment.steps if isinstance(own, Train)}
     base = find(pair.base)
@@ -55,14 +62,12 @@ def _of_step(experiment: Experiment, step: Step, room: Any, find: Any) -> Iterat
 
     models = {"base": base} | ({"rl": found(pair.rl)} if pair.rl else {})
     models |= {name: found(ModelSpec.model_construct(path=name)) for name in step.further_models}
-    places = {
-        role: placement.devices_in(placement.device_map_of(pair, own), _named(own, pair.device))
-        for role, own in models.items()
-    }
+    shares = {role: placement.shares_of(pair, own, gpus) for role, own in models.items()}
+    places = {r: {_named(n, gpus): share for n, share in own.items()} for r, own in shares.items()}
     dtype = getattr(torch, precision := placement.choose_precision(pair, models, places, room))
     if not step.runs_models:
         largest = max(own.numel() for own in base.skeleton.parameters())
-        device, working = places["base"][0], 4 * _COPIES_OF_A_TENSOR * largest
+        device, working = next(iter(places["base"])), 4 * _COPIES_OF_A_TENSOR * largest
         yield _row(step, device, "float32", 0, working, room(device))
         return
 
@@ -79,6 +84,9 @@ def _of_step(experiment: Experiment, step: Step, room: Any, find: Any) -> Iterat
         )
     )
     scoring = held(lambda own: _LOGITS_WHILE_SCORING * vocabulary)
+    if pair.one_at_a_time:  # The head of the model that is away stays.
+        head = base.skeleton.get_output_embeddings().weight.numel() * dtype.itemsize
+        scoring = {device: size + head for device, size in scoring.items()}
     most = max(0, placement.responses_that_fit(each, lambda name: room(name) - weights[name]))
     for device, size in weights.items():
         working = max(scoring[device], each[device] * (sampling.batch_size or 1))
@@ -86,9 +94,11 @@ def _of_step(experiment: Experiment, step: Step, room: Any, find: Any) -> Iterat
         yield row | {"response_bytes": round(each[device]), "responses_at_once": most}
 
 
-def _named(model: Checkpoint, usual: str) -> str:
-    name = model.spec.device or usual
-    return str(choose_device(name)) if name == "auto" else {"cuda": "cuda:0"}.get(name, name)
+def _named(name: str, gpus: int | None) -> str:
+    if name == "cuda" or (name == "auto" and gpus):
+        return "cuda:0"
+    is_known = re.fullmatch(r"cpu|mps|cuda:\d+", name)
+    return name if is_known else str(choose_device(name))
 
 
 def _row(

@@ -72,6 +72,10 @@ class Plan:
         if brought := self._problems.responses_for(step):
             context.brought = brought
             self.warnings += brought.warnings(bool(pair.tokenizer.chat_template))
+        elif (file := self._problems.brought) and task and step.writer == file.role:
+            self.warnings.append(
+                f"The step '{step.id}' has its own problems or sampling, so it reads no file."
+            )
         if task:
             context.excluded = len(self._problems.given[step.id]) - len(task.problems)
         if isinstance(step, DecisionChoice) and task and _only_in_dtype(step.pair, usual):
@@ -130,7 +134,7 @@ class Plan:
         )
         brought = self._problems.prompts_for(step)
         if experiment.prompt is None and brought and not brought.needs_prompt:
-            prompt = Prompt()
+            prompt = Prompt()  # So that no named prompt's stop strings apply.
         elif experiment.prompt is None:
             self.warnings.append(
                 f"The config has no `prompt`, so the named prompt '{prompt.name}' is used."

@@ -5,6 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from ..workbench.errors import InputError, counted, suggest
+from ..workbench.problems.matching import QuestionIndex
 from ..workbench.problems.reader import Problem, ProblemSource, oddities, question_key
 from ..workbench.problems.rollout_reader import MARK
 from ..workbench.statistics import FEW_PROBLEMS
@@ -24,8 +25,19 @@ class ProblemSets:
         if experiment.rollouts:
             from ..workbench.brought import Brought
 
-            known = self.read(experiment.problems) if experiment.problems else []
-            self.brought = Brought(experiment.rollouts, known)
+            whole = {"skip": 0, "limit": None, "part": None}
+            known = self.read(own.model_copy(update=whole)) if (own := experiment.problems) else []
+            usual = "rl" if experiment.pair.rl else "base"
+            wanted = next((step.writer for step in steps if step.writer), usual)
+            source = experiment.rollouts
+            self.brought = Brought(
+                source.model_copy(update={"policy": source.policy or wanted}), known
+            )
+            if not source.policy and experiment.pair.rl:
+                self.brought.notes.append(
+                    f"The responses in {source.path.name} are taken to be the {wanted} model's. If "
+                    "they are not, set `rollouts.policy`."
+                )
         self.given = {step.id: self._given(step) for step in steps}
         self.of = {step.id: self._without_evaluation(step) for step in steps}
 
@@ -45,7 +57,8 @@ class ProblemSets:
 
     def responses_for(self, step: Step) -> "Brought | None":
         """The file, if it stands for this step's sampling."""
-        if not self.brought or not step.needs_problems or step.problems or step.sampling:
+        own_draws = step.sampling and step.sampling.unbatched != self._experiment.sampling.unbatched
+        if not self.brought or not step.needs_problems or step.problems or own_draws:
             return None
         is_named = any(place.startswith(MARK) for place in getattr(step, "at", ()))
         is_any = step.name == "sample" and step.writer is None
@@ -83,10 +96,13 @@ class ProblemSets:
             for source in (self._experiment.problems, *(own.problems for own in steps))
             if source and "test" in dict(source.parts)
         ]
-        reserved = {question_key(p.question) for other in others for p in self.read(other)}
-        compared = [p for own in steps if isinstance(own, Compare) for p in self.given[own.id]]
-        reserved |= {question_key(problem.question) for problem in compared}
-        kept = [p for p in self.given[step.id] if question_key(p.question) not in reserved]
+        reserved = [problem for other in others for problem in self.read(other)]
+        reserved += [p for own in steps if isinstance(own, Compare) for p in self.given[own.id]]
+        keys = {question_key(problem.question) for problem in reserved}
+        kept = [p for p in self.given[step.id] if question_key(p.question) not in keys]
+        if self.prompts_for(step):  # A file's prompts wrap their questions.
+            index = QuestionIndex(reserved)
+            kept = [problem for problem in kept if not index.within(problem.question)]
         if not kept:
             raise InputError(
                 f"Every problem of the step '{step.id}' is kept for evaluation. Give it problems "

@@ -61,6 +61,11 @@ def execute(
                     context = plan.reopen(number)
                     entry |= {"models": models_of(context), "dtype": context.pair.precision}
                 context.executor = context.chooser.executor = executor
+                context.pair.before_loading = context.chooser.pair.before_loading = (
+                    executor.free_devices
+                )
+                if not step.runs_models:
+                    executor.free_devices()
                 progress.note(step.id)
                 for _, other in plan.steps:
                     if other.pair is not context.pair:

@@ -48,7 +48,11 @@ class WeightEdits(NamedTuple):
                 levels = dict(zip(("base", "RL"), self.weight_edits[figure][:2], strict=True))
                 style: dict[str, Any] = {"percent": "y", "levels": levels, "log_x": swept == "rank"}
                 if swept == "edit":
-                    bars = [figure_series(title, rows, "edit", figure)]
+                    bars = [
+                        figure_series(
+                            title, rows.replace({"edit": {",": ",\n"}}, regex=True), "edit", figure
+                        )
+                    ]
                     charts.append(Chart(f"{title}, by edit", "bar", "", "share", bars, **style))
                     continue
                 series = [figure_series(name, own, swept, figure) for name, own in lines.items()]

@@ -60,7 +60,9 @@ def shrunk(qwen, monkeypatch):
         raw["problems"], raw["executor"] = "problems.jsonl", "local"
         raw["sampling"] |= {"samples": min(2, raw["sampling"]["samples"]), "max_new_tokens": 3}
         # The tests of training run those steps, on problems that can teach something.
-        raw["steps"] = [s for s in raw["steps"] if not {"train", "compare"} & {*s}] or ["sample"]
+        raw["steps"] = [s for s in raw["steps"] if not {"train", "compare"} & {*s}] or [
+            {"sample": {}}
+        ]
         for options in (own for step in raw["steps"] for own in step.values()):
             for of_the_real_pair in ("problems", "at", "layers"):
                 options.pop(of_the_real_pair, None)

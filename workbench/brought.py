@@ -1,7 +1,6 @@
 """Responses from a file, as problems and as the token ids that both models read."""
 
 import warnings
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +11,8 @@ import pandas as pd
 
 from .errors import InputError, counted
 from .grading.grader import Grading
-from .problems.reader import Problem, question_key
+from .problems.matching import answers_for
+from .problems.reader import Problem
 from .problems.rollout_layouts import Written
 from .problems.rollout_reader import MARK, RolloutSource
 from .prompts import Prompt, encode_chat
@@ -29,7 +29,7 @@ declare("rollout_sources", text="rollout_id place", flag="tokenised_again file_c
 
 class Brought:
     def __init__(self, source: RolloutSource, known: Sequence[Problem] = ()) -> None:
-        """`known` problems give their answers to the prompts that hold their questions."""
+        """`known` problems give their answers to the prompts that ask their questions."""
         self.role = source.policy or "rl"
         responses, self.notes = source.read()
         groups: dict[Any, list[Written]] = {}
@@ -39,16 +39,17 @@ class Brought:
         if None in ids or len(set(ids)) < len(ids):
             ids = [f"p{number}" for number in range(len(ids))]
         self.responses = dict(zip(map(str, ids), groups.values(), strict=True))
-        by_key = {question_key(problem.question): problem for problem in known}
+        self._firsts = firsts = [group[0] for group in groups.values()]
+        answers = answers_for([own.question or _asked(own) for own in firsts], known)
         self.problems = [
-            Problem(name, question, group[0].answer or _answer(question, by_key))
-            for name, group in self.responses.items()
-            for question in [_question(group[0]) or f"The prompt of {name}, given as token ids"]
+            Problem(
+                name, _asked(group[0]) or f"Prompt {name}, as token ids", _gold(group) or answer
+            )
+            for (name, group), answer in zip(self.responses.items(), answers, strict=True)
         ]
         if known and (missed := sum(problem.answer is None for problem in self.problems)):
-            self.notes.append(
-                f"`problems` has no answer for {counted(missed, 'prompt')} of the file."
-            )
+            prompts = counted(missed, "prompt")
+            self.notes.append(f"`problems` has no answer for {prompts} of the file.")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -56,37 +57,45 @@ class Brought:
 
     @property
     def needs_prompt(self) -> bool:
-        return any(group[0].is_bare for group in self.responses.values())
+        return any(own.is_bare for own in self._firsts)
 
     @property
     def has_verdicts(self) -> bool:
         return any(own.correct is not None for group in self.responses.values() for own in group)
 
     def prompted(self, task: Task, pair: "ModelPair") -> Task:
-        """The task, with each of its problems asked as the file asked it."""
+        """The task, with its problems asked as the file asked them, and any others alike."""
         rendered = {
             (p.id, p.question): _prompt_ids(self.responses[p.id][0], task.prompt, pair)
             for p in task.problems
         }
-        return replace(task, _rendered=rendered)
+        if self.needs_prompt:
+            return replace(task, _rendered=rendered)
+        chats = [dict(own.messages or ()) for own in self._firsts]
+        is_chat, systems = (
+            all(chats) and bool(pair.tokenizer.chat_template),
+            {c.get("system") for c in chats},
+        )
+        system = systems.pop() if is_chat and len(systems) == 1 else None
+        prompt = Prompt(chat=is_chat, system=system, stop=task.prompt.stop)
+        return replace(task, prompt=prompt, _rendered=rendered)
 
     def warnings(self, has_template: bool) -> list[str]:
         every = [own for group in self.responses.values() for own in group]
-        counts = Counter[str]()
-        for own in every:
-            counts["ids"] += own.token_ids is None
-            counts["bare"] += own.is_bare
-            counts["stripped"] += own.is_stripped and own.prompt_ids is None
-        mended = "rebuilt with the chat template" if has_template else "read as they stand"
-        said = {
-            "ids": "have no token ids. Their text is tokenised again, without an end token, and "
-            "may split otherwise than it was sampled",
-            "bare": "come with a question and no prompt, so `prompt` stands in for it",
-            "stripped": f"have chat prompts that lost their special tokens. They are {mended}",
+        stripped = [own for own in every if own.is_stripped and own.prompt_ids is None]
+        rebuilt = sum(has_template and own.messages is not None for own in stripped)
+        lost = "The chat prompt has lost its special tokens, and is"
+        counts = {
+            "There are no token ids, so the text is tokenised again, without an end token, and "
+            "may split otherwise than it was sampled": sum(own.token_ids is None for own in every),
+            "There is only a question, so `prompt` stands in": sum(own.is_bare for own in every),
+            f"{lost} rebuilt with the chat template": rebuilt,
+            f"{lost} read as it stands, unlike what the model saw": len(stripped) - rebuilt,
         }
         total = counted(len(every), "response")
-        notes = [f"{counts[k]:,} of the file's {total} {said[k]}." for k in said if counts[k]]
-        return [*self.notes, *notes]
+        return self.notes + [
+            f"{said}: {n:,} of the file's {total}." for said, n in counts.items() if n
+        ]
 
     def content(self, problem_ids: Sequence[str]) -> list[Any]:
         return [[name, *map(_content, self.responses[name])] for name in problem_ids]
@@ -153,9 +162,9 @@ def read_rollouts(
 def agreement(task: Task, rollouts: pd.DataFrame, sources: pd.DataFrame) -> str:
     """How the file's verdicts compare with ours."""
     theirs, has_gold = sources.file_correct, _has_gold(task, rollouts)
-    text = f"The {counted(len(rollouts), 'response')} come from a file."
+    text = f"Read from a file: {counted(len(rollouts), 'response')}."
     if taken := (theirs.notna() & ~has_gold).sum():
-        text += f" With no gold answer, {taken:,} keep the file's verdict."
+        text += f" With no gold answer, the file's verdict stands for {taken:,}."
     if not (both := theirs.notna() & has_gold & rollouts.correct.notna()).any():
         return text
     differ = sources[both & (theirs != rollouts.correct).fillna(False)]
@@ -163,8 +172,9 @@ def agreement(task: Task, rollouts: pd.DataFrame, sources: pd.DataFrame) -> str:
     if differ.empty:
         return f"{text}."
     return (
-        f"{text}, and ours is used. The file calls {differ.file_correct.sum():,} of the rest "
-        f"right; the first is {differ.place.iloc[0]}."
+        f"{text}, and ours is used. They first differ at {differ.place.iloc[0]}; in all, only the "
+        f"file calls {differ.file_correct.sum():,} right, and only we "
+        f"{(~differ.file_correct).sum():,}."
     )
 
 
@@ -177,18 +187,19 @@ def _content(own: Written) -> dict[str, Any]:
     return vars(own) | {"place": None}
 
 
-def _question(own: Written) -> str:
+def _asked(own: Written) -> str:
     said = [content for role, content in own.messages or () if role == "user"]
-    return own.question or (said[-1] if said else own.prompt)
+    return said[-1] if said else own.prompt
 
 
-def _answer(question: str, known: dict[str, Problem]) -> str | None:
-    """Of the known questions in a prompt, the last: those before it are worked examples."""
-    if found := known.get(question_key(question)):
-        return found.answer
-    held = [own for own in known.values() if own.question in question]
-    ends = [(question.rindex(own.question) + len(own.question), len(own.question)) for own in held]
-    return held[ends.index(max(ends))].answer if held else None
+def _gold(group: list[Written]) -> str | None:
+    first, *others = [own for own in group if own.answer is not None] or group[:1]
+    if other := next((own for own in others if own.answer != first.answer), None):
+        raise InputError(
+            f"{first.place} and {other.place} have one prompt and two gold answers. Mend one, or "
+            "name the gold's field with `rollouts.answer_field`."
+        )
+    return first.answer
 
 
 def _prompt_ids(own: Written, prompt: Prompt, pair: "ModelPair") -> tuple[int, ...]:

@@ -110,6 +110,6 @@ def _changed(folder: Path) -> int:
 
 def _modified(path: Path) -> int:
     try:
-        return path.stat().st_mtime_ns
+        return max(1, path.stat().st_mtime_ns)  # Some archives date their files at 0.
     except OSError:
         return 0

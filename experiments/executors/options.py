@@ -13,7 +13,7 @@ class RayOptions(Value):
     address: str | None = None
     """A running cluster's, such as `auto` or `HOST:6379`. By default, Ray starts on loopback."""
     gpus: float | None = Field(None, ge=0)
-    """For each worker. By default 1 if Ray has any and the pair is not on the CPU."""
+    """For each worker. By default as many as the pair is placed on, if Ray has any."""
     cpus: int | None = Field(None, ge=1)
     """Threads for each worker. By default an even share of this machine's, or 1 on a cluster."""
 

@@ -8,8 +8,11 @@ from unittest.mock import patch
 
 from ...workbench.errors import InputError, first_line
 
-# The second keeps every port on loopback, on Linux too. Ray reads it when it is imported.
-_LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_LOCAL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps every port on loopback, on Linux too.
+    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # So that agents outlive no kill.
+}
 
 
 def require_ray() -> None:

@@ -46,7 +46,6 @@ class RayExecutor(Executor):
 
         if self._gpus and not self._options.address:  # The driver's models use the same GPUs.
             pair.unload()
-            pair.before_loading = self._unload
         shards = [own._replace(path=own.path.resolve()) for own in shards]
         waiting = deque(list(own) for _, own in groupby(shards, lambda s: s.group or s.path))
         models, shared_work, deaths = Models.of(pair), ray.put(work), Counter[Any]()
@@ -61,7 +60,7 @@ class RayExecutor(Executor):
             if not ready and not self._busy:
                 progress.note(f"  Waiting for Ray to find {self._gpus:g} GPUs for a worker.")
             for event in ready:
-                if lost := self._handle(event, advance, deaths):
+                if lost := self._handle(event, pair, advance, deaths):
                     waiting.appendleft(lost)
 
     def close(self) -> None:
@@ -75,7 +74,9 @@ class RayExecutor(Executor):
             ray.shutdown()
         self._mark.unlink(missing_ok=True)
 
-    def _handle(self, event: Any, advance: Advance, deaths: Counter[Any]) -> list[Shard]:
+    def _handle(
+        self, event: Any, pair: ModelPair, advance: Advance, deaths: Counter[Any]
+    ) -> list[Shard]:
         """Returns the shards that a worker's death has left undone."""
         import ray
         from ray import exceptions
@@ -88,6 +89,8 @@ class RayExecutor(Executor):
                 self._idle.append(self._busy.pop(event)[0])
             elif isinstance(result := ray.get(reference), InputError):
                 raise result
+            elif isinstance(result, str):
+                pair.warn(result)
             else:
                 shard = self._busy[event][1].pop(result[0])
                 if result[1] is not None:
@@ -96,7 +99,8 @@ class RayExecutor(Executor):
         except exceptions.RayTaskError as error:
             raise error.cause from error
         except exceptions.RayError as error:
-            actor, undone = self._busy.pop(event, None) or (self._starting.pop(event), {})
+            is_busy = event in self._busy
+            actor, undone = self._busy.pop(event) if is_busy else (self._starting.pop(event), {})
             ray.kill(actor)
             lost = [shard for shard in undone.values() if not shard.path.exists()]
             advance(sum(own.size for own in undone.values()) - sum(own.size for own in lost))
@@ -120,8 +124,14 @@ class RayExecutor(Executor):
         import ray
 
         total = ray.cluster_resources().get("GPU", 0)
-        usual = 1 if total and pair.spec.device != "cpu" else 0
+        named = [int(n[5:]) + 1 for own in pair.places.values() for n in own if n[:5] == "cuda:"]
+        usual = max(named, default=1 if total and pair.spec.device != "cpu" else 0)
         self._gpus = usual if options.gpus is None else options.gpus
+        if usual > max(1, self._gpus):
+            raise InputError(
+                f"The pair is placed on {usual} GPUs, and a worker would see {self._gpus:g}. Raise "
+                "`executor.ray.gpus`, or put the pair on one."
+            )
         if not options.address and self._gpus * options.workers > total:
             raise InputError(
                 f"{options.workers} workers need {self._gpus * options.workers:g} GPUs, and this "
@@ -141,8 +151,8 @@ class RayExecutor(Executor):
         actor = kind.remote(self._cpus, self._mark)
         self._starting[actor.unload.remote()] = actor
 
-    def _unload(self) -> None:
-        import ray
+    def free_devices(self) -> None:
+        if self._idle and self._gpus and not self._options.address:
+            import ray
 
-        if self._idle and self._mark.exists():
             ray.wait([actor.unload.remote() for actor in self._idle], num_returns=len(self._idle))

@@ -53,7 +53,7 @@ class Worker:
         torch.cuda.empty_cache()
 
     def compute(self, models: Models, work: Work, shards: list[Shard]) -> Iterator[Any]:
-        """As each ends, its index with its rows, or with None once written. Or else an error."""
+        """Each one's index as it ends, with its rows unless written; then warnings, or an error."""
         results = SimpleQueue[Any]()
 
         def deliver(index: int, frame: pd.DataFrame) -> None:
@@ -66,6 +66,8 @@ class Worker:
                 if models not in self._pairs:
                     self._pairs = {models: models.opened()}
                 work(self._pairs[models], [own.item for own in shards], deliver, lambda count: None)
+                for warning in self._pairs[models].warnings:
+                    results.put(warning)
             except Exception as error:
                 results.put(error)
             finally:

@@ -44,6 +44,9 @@ class Executor:
 
         work(pair, [shard.item for shard in shards], deliver, advance)
 
+    def free_devices(self) -> None:
+        """Make room for this process's own models."""
+
     def close(self) -> None:
         pass
 

@@ -136,6 +136,6 @@ def _probe(others: pd.DataFrame, decisions: pd.DataFrame) -> str:
     text = (
         f"A probe for the next token, fitted on the base, is best at layer {best.layer}: "
         f"{best.probe_base:.1%} right on held-out problems ({best.probe_chance:.1%} by chance), "
-        f"and {best.probe_rl:.1%} on RL's states. The loss is {gaps[0].points()}"
+        f"and {best.probe_rl:.1%} on RL's states. Base minus RL is {gaps[0].points()}"
     )
     return text + (f", and {gaps[1].points()} at decisions." if pd.notna(gaps[1].value) else ".")

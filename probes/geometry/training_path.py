@@ -84,7 +84,9 @@ class Trajectory(NamedTuple):
         ]
         margins = [
             Series(f"{row['text_base']!r} → {row['text_rl']!r}", steps, list(row["margins"]))
-            for row in flips.head(_SHOWN_DECISIONS).to_dict("records")
+            for row in flips.drop_duplicates(["token_base", "token_rl"])
+            .head(_SHOWN_DECISIONS)
+            .to_dict("records")
         ]
         fits = [
             figure_series("measured", self.linearity, "of", "r_squared"),

@@ -48,7 +48,7 @@ def test_every_page_of_the_app_opens_it(stored, no_models):
     app = AppTest.from_string(
         f"{script}show_app(Path({str(stored.folder)!r}))", default_timeout=120
     )
-    app.run()
+    assert not app.run().exception
     for page in pages():
         app.button(f"page/{page}").click().run()
         assert not app.exception and not app.error, page

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import tiny
 import torch
 
 import forkpoint as fp
+from forkpoint.workbench.problems.matching import QuestionIndex, answers_for
 
 
 def brought(write_config, folder, rows, steps, **changes):
@@ -65,7 +67,13 @@ def test_text_is_flagged_its_chat_rebuilt_and_its_verdicts_compared(llama, write
         direct = fp.read_rollouts(tmp_path / "own.jsonl", fp.ModelPair.load(**pair))
     assert direct.token_ids.map(list).equals(rollouts.token_ids.map(list))
     assert direct.correct.tolist() == [True, False, False] and direct.tokenised_again.all()
-    assert "tokenised again" in warnings and "rebuilt" in warnings
+    recorded = run.record["steps"][0]["prompt"]
+    assert (recorded["system"], recorded["chat_template"]) == ("Be brief.", tokenizer.chat_template)
+    assert (
+        "tokenised again" in warnings
+        and "taken to be the rl model's" in warnings
+        and "rebuilt" in warnings
+    )
     assert all(own in run.steps[0]["findings"][-1] for own in ("in 2 of 3", "own.jsonl, line 2"))
 
 
@@ -84,6 +92,40 @@ def test_the_files_verdicts_are_enough_to_export_and_other_steps_sample(write_co
     assert " Seven." in set(
         brought(write_config, tmp_path, rows, ["export"]).table("rollouts").text
     )
+
+
+def test_a_wrapped_test_problem_is_not_exported(write_config, tmp_path):
+    rows = [
+        {"input": f"Q: {question.upper()} Box it.\nA:", "output": f" \\boxed{{{answer}}}"}
+        for question in tiny.QUESTIONS
+        for answer in (7, 9)
+    ]
+    problems = {"path": "problems.jsonl", "parts": {"test": 4, "train": None}}
+    steps = [{"export": {"keep_shortest": 1, "sampling": {"batch_size": 2}}}]
+    run = brought(write_config, tmp_path, rows, steps, problems=problems)
+    assert set(run.table("corrections").problem_id) == {"p4", "p5"}
+
+
+def test_a_gold_answer_comes_only_from_the_question_that_is_asked():
+    known = [fp.Problem(q, q, a) for q, a in (("What is 2+3?", "5"), ("Add 12 + 3", "15"))]
+    cases = {
+        "Q: What is 2+3?\nA: 5\nQ: What is 9+9?\nA:": None,
+        "Q: What is 2+3?\nA: 5\nQ: add  12 + 3\nA:": "15",
+        "Add 12 + 34": None,
+        "Add 12 + 3 + 4": None,
+        "What is 2+3? Use 2 lines.": "5",
+        "Add 12 + 3 Use 2 lines.": "15",
+    }
+    assert answers_for(list(cases), known) == list(cases.values())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_index_finds_what_a_plain_search_finds(seed):
+    draws = random.Random(seed)
+    texts = ["".join(draws.choices("ab", k=draws.randint(1, 60))) + "?" for _ in range(60)]
+    index = QuestionIndex(fp.Problem(text, text) for text in texts)
+    for prompt in ("".join(draws.sample(texts, 3)) for _ in range(20)):
+        assert {own.problem.id for own in index.within(prompt)} == {t for t in texts if t in prompt}
 
 
 def logits_of(llama, rl):
@@ -120,6 +162,7 @@ def test_verls_adapter_is_found_beside_the_unchanged_base_and_its_alpha_never_gu
     pairs = [
         fp.ModelPair.load(llama.folder / "base", {"path": merged, "lora_alpha": a}) for a in (4, 8)
     ]
+    assert fp.ModelPair.load(merged, merged).fingerprint("rl") == pairs[0].fingerprint("rl")
     assert pairs[0].fingerprint("rl") != pairs[1].fingerprint("rl")
     sizes = [fp.weights(own, geometry=False).weights.delta_norm for own in pairs]
     assert np.allclose(2 * sizes[0], sizes[1], rtol=1e-4)

@@ -90,6 +90,13 @@ def test_check_estimates_a_32b_pair_from_its_configs_alone(command, tmp_path):
         row = estimate(*changes)[0]
         assert (row["weights_bytes"], row["fits"], row["responses_at_once"]) == (one, True, 6)
         assert row["response_bytes"] == pytest.approx(4096 * 2 * 64 * 8 * 128 * 2, rel=0.01)
+    lopsided = estimate("pair.device_map={model: 0, model.layers: 1, lm_head: 0}")
+    assert [(own["device"], own["fits"]) for own in lopsided[:2]] == [
+        ("cuda:0", True),
+        ("cuda:1", False),
+    ]
+    even = fp.estimate_memory(config, {"pair.device_map": "auto"}, memory_gb=80, gpus=4)
+    assert [(own["weights_bytes"], own["fits"]) for own in even[:4]] == [(one / 2, True)] * 4
     assert "To fit" in command("check", config, "--memory", 80).out
 
 

@@ -115,6 +115,9 @@ def test_a_batch_is_joined_with_its_requests_and_failures_are_counted(tmp_path, 
         True,
     )
     assert (second.prompt, second.response) == (ASK, "<think>Hm.</think>Yes.")
+    tiny.write_lines(tmp_path / "twice_output.jsonl", [replies[0]] * 2)
+    with pytest.raises(fp.InputError, match="repeats the custom_id 'c'"):
+        read(tmp_path / "twice_output.jsonl", requests=tmp_path / "my_requests.jsonl")
     assert "1 request" in note and "line 2" in note and note in command("read", path).err
 
 
@@ -144,6 +147,28 @@ def test_a_row_that_cannot_be_read_is_named(tmp_path, row, message):
     path = tiny.write_lines(tmp_path / "file", [{"prompt": "a", "response": "b"}, row])
     with pytest.raises(fp.InputError, match=f"file, line 2 .*{message}"):
         read(path)
+
+
+def test_what_is_easily_misread(tmp_path):
+    def reading(*rows):
+        return RolloutSource(path=tiny.write_lines(tmp_path / "file", rows)).read()
+
+    [own], [note] = reading({"prompt": "a", "response": "6", "answer": "6", "isCorrect": False})
+    assert (own.answer, own.correct) == (None, False) and "answer_field" in note
+    chat = [*CHAT, {"role": "assistant", "content": "the solution"}]
+    lists = {"responses": ["b", "c"], "rewards": [1, 0], "completion_ids": [[4], [5]]}
+    (first, second), _ = reading({"messages": chat, "answer": "7"} | lists)
+    assert first.messages[-1] == ("user", ASK) and first.answer == "7"
+    assert [(r.correct, r.token_ids) for r in (first, second)] == [(True, (4,)), (False, (5,))]
+    assert len(reading(*LAYOUTS["lm-eval"] * 2).responses) == 4
+    assert reading({"custom_id": 1, "prompt": "user\n\nHiassistant\n\n", "response": ""})[0][
+        0
+    ].is_stripped
+    (tmp_path / "file").write_text("Question\nquestion,response\na, b\n")
+    assert read(tmp_path / "file") == [("a", " b", None)]
+    (tmp_path / "file").write_text("question,response\na,b\nquestion,response\n")
+    with pytest.raises(fp.InputError, match="line 3 repeats the headings"):
+        read(tmp_path / "file")
 
 
 def test_a_score_between_right_and_wrong_is_no_verdict(tmp_path):

@@ -189,7 +189,7 @@ def _batch_that_fits(
         role: placement.response_bytes(own.cache_bytes_per_token, own.vocab_size, longest)
         for role, own in models.items()
     }
-    places = {role: list(map(str, own.devices)) for role, own in models.items()}
+    places = {role: own.shares for role, own in models.items()}
     each = placement.by_device(sizes, places, in_turn=False)
     fits = placement.responses_that_fit(each, lambda name: free_bytes(torch.device(name)))
     # Policies on the same draws mostly share a context, so it takes more of them to fill a step.

@@ -39,11 +39,12 @@ class Checkpoint:
     """The hub commit that the files come from; None for a folder."""
     adapted: "Checkpoint | None" = None
     """For an adapter, the whole model that it is applied to."""
+    is_base: bool = False
 
     @classmethod
     def find(cls, spec: ModelSpec, base: "Checkpoint | None" = None) -> "Checkpoint":
         """Locate a model, and fetch all but its weights. An adapter goes on `base` if given."""
-        found = cls(spec, *_locate(spec))
+        found = cls(spec, *_locate(spec), is_base=base is None)
         if (found.folder / _ADAPTER_CONFIG).exists():
             if not found.adapter_config.get("lora_alpha", 1):
                 raise InputError(
@@ -52,7 +53,9 @@ class Checkpoint:
                     "{path: ..., lora_alpha: N}."
                 )
             # The path that an adapter records is often dead, so a given base comes first.
-            base = base or cls.find(ModelSpec(path=found.recorded_base or "./"))
+            if not base and not found.recorded_base:
+                raise InputError(f"{spec} is an adapter, and names no base. Use a whole model.")
+            base = base or cls.find(ModelSpec(path=found.recorded_base))
             return cls(spec, found.root, found.commit, base.adapted or base)
         if spec.lora_alpha:
             raise InputError(f"{spec} is not an adapter, so it has no `lora_alpha`. Remove that.")
@@ -66,7 +69,7 @@ class Checkpoint:
     @cached_property
     def folder(self) -> Path:
         named = self.root / (self.spec.subfolder or "")
-        return named if self.commit else verl.model_within(named)
+        return named if self.commit else verl.model_within(named, self.is_base)
 
     @cached_property
     def adapter_config(self) -> dict[str, Any]:

@@ -31,8 +31,8 @@ def shared_by_size(before: Matrix, first: Entries, second: Entries) -> float:
     counts = torch.zeros(3, 256, dtype=torch.float64, device=before.device)
     for rows in row_blocks(before):
         exponents = (before[rows].bfloat16().view(torch.int16).long() >> 7) & 255
-        for own, chosen in zip(counts, (..., first[rows], second[rows]), strict=True):
-            own += exponents[chosen].flatten().bincount(minlength=256)
+        groups = exponents.flatten(), exponents[first[rows]], exponents[second[rows]]
+        counts += torch.stack([own.bincount(minlength=256) for own in groups])
     return float((counts[1] * counts[2] / counts[0]).nansum()) / before.numel()
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -20,16 +20,16 @@ class Model:
     """Gives final hidden states, and logits for the few of them that are asked for."""
 
     def __init__(
-        self, module: Any, name: str, vocab_size: int, devices: Sequence[torch.device] = ()
+        self, module: Any, name: str, vocab_size: int, shares: Mapping[str, float] | None = None
     ) -> None:
-        """`devices` are those that it is spread over, if a `device_map` placed it."""
+        """`shares` are those of it on each device, if a `device_map` placed it."""
         self.module = module
         """The transformers model."""
         self.name = name
         self.vocab_size = vocab_size
         self.config = module.config.get_text_config()
-        self.devices: Sequence[torch.device] = devices or [module.device]
-        self.device = self.devices[0]
+        self.shares = shares or {str(module.device): 1}
+        self.device = torch.device(next(iter(self.shares)))
         """Where its inputs go, and its states and logits come back to."""
         self.dtype: torch.dtype = module.dtype
         self.lock = threading.RLock()
@@ -97,7 +97,7 @@ class Model:
 
     @cached_property
     def layout(self) -> Layout:
-        if len(self.devices) > 1:
+        if len(self.shares) > 1:
             raise InputError("Looking inside a model needs it on one device. Drop `device_map`.")
         return find_layout(self.module)
 

@@ -187,19 +187,18 @@ class ModelPair:
         )
 
     @cached_property
-    def places(self) -> dict[str, list[str]]:
-        """By member, the devices that it is spread over."""
-        found = {}
-        for role, own in self.members.items():
-            usual = own.spec.device or self.spec.device
-            names = placement.devices_in(placement.device_map_of(self.spec, own), usual)
-            found[role] = [str(choose_device(name)) for name in names]
-        return found
+    def places(self) -> dict[str, dict[str, float]]:
+        """By member and device, the share of it that lies there."""
+        shares = {role: placement.shares_of(self.spec, own) for role, own in self.members.items()}
+        return {
+            role: {str(choose_device(name)): share for name, share in own.items()}
+            for role, own in shares.items()
+        }
 
     @property
     def devices(self) -> dict[str, torch.device]:
         """Each member's first."""
-        return {role: torch.device(names[0]) for role, names in self.places.items()}
+        return {role: torch.device(next(iter(names))) for role, names in self.places.items()}
 
     @property
     def dtype(self) -> torch.dtype:
@@ -225,8 +224,8 @@ class ModelPair:
     def require_unsharded(self, purpose: str) -> None:
         if any(placement.device_map_of(self.spec, own) for own in self.members.values()):
             raise InputError(
-                f"{purpose} needs each model on one device. Leave out `device_map` for it, as in "
-                "`pair: {device_map: null}` on that step, and give each model a `device`."
+                f"{purpose} needs each model on one device. For that step, give each model a "
+                "`device`, and no `device_map` on it or on the pair."
             )
 
     def is_loaded(self, role: str) -> bool:
@@ -258,12 +257,14 @@ class ModelPair:
             self._make_room(role, devices)
             with progress.task(f"Loading the {role} model"), torch.inference_mode(False):
                 module = load_module(source, self.dtype, devices[0], device_map)
-                model = Model(module, role, self.vocab_size, devices if device_map else ())
+                model = Model(
+                    module, role, self.vocab_size, self.places[place] if device_map else None
+                )
                 verify_model(model)
             if model.slow_because and role in self.members:
-                self._warn(f"The {role} model runs on the slow path: {model.slow_because}.")
+                self.warn(f"The {role} model runs on the slow path: {model.slow_because}.")
             if isinstance(source, Derived) and self.dtype != torch.float32:
-                self._warn(
+                self.warn(
                     f"Edits and forecasts are rounded to {self.precision}, which loses part of a "
                     "small update. Set `pair.dtype: float32` if that fits."
                 )
@@ -303,7 +304,7 @@ class ModelPair:
             for twin in self._twins()
         )
 
-    def _warn(self, warning: str) -> None:
+    def warn(self, warning: str) -> None:
         if warning not in self.warnings:
             self.warnings.append(warning)
             progress.note(f"  {warning}")

@@ -14,8 +14,8 @@ SHARE_FOR_WEIGHTS = 0.6
 SHARE_FOR_CACHES = 0.5
 """Of what the weights leave free."""
 
-Places = Mapping[str, list[str]]
-"""By model, the names of the devices that it is spread over."""
+Places = Mapping[str, Mapping[str, float]]
+"""By model and device's name, the share of it that lies there."""
 
 
 def device_map_of(pair: PairSpec, model: Checkpoint) -> Any:
@@ -24,20 +24,29 @@ def device_map_of(pair: PairSpec, model: Checkpoint) -> Any:
     return dict(given) if isinstance(given, tuple) else given
 
 
-def devices_in(device_map: Any, usual: str) -> list[str]:
-    """Those that compute. What a map offloads to the host or the disk is run on the first."""
+def shares_of(pair: PairSpec, model: Checkpoint, gpus: int | None = None) -> dict[str, float]:
+    """By device, its share of a model. The first computes what a map leaves on the host."""
+    device_map = device_map_of(pair, model)
     if isinstance(device_map, dict):
-        named = (f"cuda:{own}" if isinstance(own, int) else own for own in device_map.values())
-        return [own for own in dict.fromkeys(named) if own not in ("cpu", "disk")] or ["cpu"]
-    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
-    return gpus if device_map and gpus else [usual]
+        names = {
+            key: f"cuda:{own}" if isinstance(own, int) else own for key, own in device_map.items()
+        }
+        sizes = dict.fromkeys(sorted(names.values(), key=lambda name: name == "cpu"), 1)
+        for key, tensor in model.skeleton.named_parameters():
+            if holders := [own for own in names if not own or f"{key}.".startswith(f"{own}.")]:
+                sizes[names[max(holders, key=len)]] += tensor.numel()
+        return {name: size / sum(sizes.values()) for name, size in sizes.items()}
+    gpus = torch.cuda.device_count() if gpus is None else gpus
+    if device_map and gpus:
+        return {f"cuda:{number}": 1 / gpus for number in range(gpus)}
+    return {model.spec.device or pair.device: 1}
 
 
 def by_device(sizes: Mapping[str, float], places: Places, in_turn: bool) -> dict[str, float]:
     """What each device holds of these models: all together, or the largest if they take turns."""
     held = Counter[str]()
     for role, size in sizes.items():
-        own: Any = Counter(dict.fromkeys(places[role], size / len(places[role])))
+        own: Any = Counter({name: size * share for name, share in places[role].items()})
         held = held | own if in_turn else held + own
     return dict(held)
 

@@ -42,6 +42,14 @@ def _items(given: Any) -> list[Any]:
     return [own.strip() for own in given.split(",")] if isinstance(given, str) else listed(given)
 
 
+def _device_map(given: Any) -> Any:
+    if not isinstance(given, dict | list | tuple) and not re.match(
+        "auto$|balanced|sequential$", str(given)
+    ):
+        raise ValueError("give `auto`, or {module: device}. For one device, use `device`")
+    return list(given.items()) if isinstance(given, dict) else given
+
+
 def _layer_numbers(given: Any) -> list[Any]:
     """`0-9` stands for those ten."""
     layers: list[Any] = []
@@ -57,7 +65,7 @@ Layers = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_layer_numbers)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 DeviceMap = Annotated[
     Literal["auto", "balanced", "balanced_low_0", "sequential"] | tuple[tuple[str, int | str], ...],
-    BeforeValidator(lambda given: list(given.items()) if isinstance(given, dict) else given),
+    BeforeValidator(_device_map),
 ]
 Share = Annotated[float, Field(gt=0, le=1)]
 

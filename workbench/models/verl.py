@@ -11,25 +11,26 @@ _ADAPTER = "lora_adapter"
 _META = "lora_train_meta.json"
 
 
-def model_within(folder: Path) -> Path:
+def model_within(folder: Path, is_base: bool) -> Path:
     """The folder that holds the trained weights. For any other layout, that is `folder`."""
     actor = folder / "actor" if (folder / "actor").is_dir() else folder
     if folder.name == "huggingface" and _is_actor(folder.parent):
         actor = folder.parent
+    places = folder, actor, actor / "huggingface"
+    whole = [own for own in places if any((own / name).exists() for name in _WEIGHTS)]
+    adapters = [
+        own / _ADAPTER for own in places if (own / _ADAPTER / "adapter_config.json").exists()
+    ]
     # Where there is an adapter, the whole weights beside it are the untrained base's.
-    for own in (actor / _ADAPTER, actor / "huggingface" / _ADAPTER):
-        if (own / "adapter_config.json").exists():
-            return own
-    for own in (folder, actor, actor / "huggingface"):
-        if any((own / name).exists() for name in _WEIGHTS):
-            return own
+    if found := whole + adapters if is_base else adapters + whole:
+        return found[0]
     if _is_actor(actor):
         backend = "megatron" if (actor / "dist_ckpt").exists() else "fsdp"
-        places = ["--local_dir", str(actor), "--target_dir", str(actor.parent / "merged")]
+        flags = ["--local_dir", str(actor), "--target_dir", str(actor.parent / "merged")]
         raise InputError(
             f"{actor} holds verl's pickled shards, which are not loaded, and no whole weights. "
             f"Merge them, and use the result: python -m verl.model_merger merge --backend "
-            f"{backend} " + shlex.join(places)
+            f"{backend} " + shlex.join(flags)
         )
     return folder
 

@@ -20,7 +20,7 @@ _PROMPT_IDS = ("prompt_token_ids", "prompt_ids")
 _TOKEN_IDS = ("token_ids", "completion_ids", "response_ids", "output_ids")
 _GOLDS = ("gts", "gt", "ground_truth", "reward_model.ground_truth", "gold", "target")
 _VERDICTS = ("acc", "correct", "is_correct", "exact_match")
-_SCORES = ("score", "reward")
+_SCORES = ("score", "reward", "scores", "rewards")
 # What is left of a chat once its special tokens are stripped.
 _TURN = re.compile(r"(?:^|\n)(system|user|assistant)\n")
 
@@ -40,7 +40,7 @@ class Written:
     problem_id: str | None = None
     messages: Messages | None = None
     is_stripped: bool = False
-    """Whether `messages` were recovered from text that had lost its special tokens."""
+    """Whether it is a chat that has lost its special tokens. `messages` may be recovered."""
     is_bare: bool = False
     """Whether the file has only the question, and not the prompt that the model saw."""
     prompt_ids: tuple[int, ...] | None = None
@@ -48,6 +48,7 @@ class Written:
     is_truncated: bool = False
     has_odd_score: bool = False
     """Whether its only verdict is a score that is neither right nor wrong."""
+    has_unsure_answer: bool = False
 
 
 def holds_responses(names: set[str]) -> bool:
@@ -63,12 +64,6 @@ def responses_in(row: Row, fields: Mapping[str, str | None]) -> Iterator[Written
 
     row = _with_ids_apart(row)
     asked, found = _asked(row, given("prompt_field")), given("response_field")
-    given("answer_field")
-    gold = fields.get("answer_field") or next((f for f in _GOLDS if _has(row, f)), None)
-    # Beside a response, a plain `answer` may be the one that was found in it.
-    asked = replace(
-        asked, answer=answer_of(row, gold) if gold or "policy" not in row.fields else None
-    )
     found = first_of(row, _RESPONSES) if found is MISSING else found
     if found is MISSING and first_of(row, _TOKEN_IDS) in (MISSING, None):
         raise InputError(
@@ -83,19 +78,38 @@ def responses_in(row: Row, fields: Mapping[str, str | None]) -> Iterator[Written
         raise InputError(f"{row.place} has an empty list of responses. Mend or remove it.")
     shared = given("verdict_field")
     verdicts, is_score = _verdict_in(row) if shared is MISSING else (shared, False)
+    given("answer_field")
+    gold = fields.get("answer_field") or next((own for own in _GOLDS if _has(row, own)), None)
+    # Beside one response and its verdict, a plain `answer` may be the one that was found in it.
+    if not gold and not is_many and verdicts is not None and _has(row, "answer"):
+        asked = replace(asked, has_unsure_answer=True)
+    else:
+        asked = replace(asked, answer=answer_of(row, gold))
+    every_ids = first_of(row, _TOKEN_IDS)
+    is_nested = isinstance(every_ids, list) and every_ids and isinstance(every_ids[0], list)
+    if (
+        is_many
+        and every_ids not in (MISSING, None)
+        and len(each) != (len(every_ids) if is_nested else 1)
+    ):
+        raise InputError(
+            f"{row.place} needs a list of token ids for each response. Mend or drop them."
+        )
     if not isinstance(verdicts, list):  # One verdict on several responses is none of theirs.
         verdicts = [verdicts] if len(each) == 1 else [None] * len(each)
     if len(verdicts) != len(each):
         raise InputError(
             f"{row.place} has {len(each)} responses and {len(verdicts)} verdicts. Give each one."
         )
-    for item, verdict in zip(each, verdicts, strict=True):
+    for index, (item, verdict) in enumerate(zip(each, verdicts, strict=True)):
         own, judged = row, (verdict, is_score)
+        if is_nested:
+            own = row._replace(fields=row.fields | {_TOKEN_IDS[0]: every_ids[index]})
         if isinstance(item, dict):
             own = make_row(row.place, item)
             item = first_of(own, ("text", "message", "content", "response", "completion"))
             judged = _verdict_in(own) if verdict is None else judged
-        yield _answered(asked, own, item, *judged, has_ids=own is not row or len(each) == 1)
+        yield _answered(asked, own, item, *judged)
 
 
 def _with_ids_apart(row: Row) -> Row:
@@ -114,6 +128,8 @@ def _asked(row: Row, prompt: Any) -> Written:
     asked = Written(row.place, "", "", question=question, problem_id=problem_id, prompt_ids=ids)
     if isinstance(prompt, list) and _is_chat(prompt):
         messages = tuple(_turn(row.place, turn) for turn in prompt)
+        while messages and messages[-1][0] == "assistant":  # A response that was kept with it.
+            messages = messages[:-1]
         if said := [content for role, content in messages if role == "user"]:
             return replace(asked, prompt=said[-1], messages=messages)
     elif isinstance(prompt, str) and prompt.strip():
@@ -123,7 +139,9 @@ def _asked(row: Row, prompt: Any) -> Written:
         if not before and turns[-2:] == ["assistant", ""] and "user" in turns[::2]:
             messages = tuple(zip(turns[:-2:2], turns[1:-2:2], strict=True))
             return replace(asked, prompt=prompt, messages=messages, is_stripped=True)
-        return replace(asked, prompt=prompt)
+        return replace(asked, prompt=prompt, is_stripped=prompt.startswith(("system\n", "user\n")))
+    elif isinstance(prompt, list) and prompt and all(type(own) is int for own in prompt):
+        return replace(asked, prompt_ids=tuple(prompt))
     elif prompt in (MISSING, None) and (question or ids):
         return replace(asked, prompt=question or "", is_bare=not ids)
     raise InputError(
@@ -132,10 +150,8 @@ def _asked(row: Row, prompt: Any) -> Written:
     )
 
 
-def _answered(
-    asked: Written, own: Row, value: Any, verdict: Any, is_score: bool, has_ids: bool
-) -> Written:
-    ids = _ids(own, _TOKEN_IDS) if has_ids else None
+def _answered(asked: Written, own: Row, value: Any, verdict: Any, is_score: bool) -> Written:
+    ids = _ids(own, _TOKEN_IDS)
     turns = [value] if isinstance(value, dict) else value
     if isinstance(turns, list) and len(turns) == 1 and isinstance(turns[0], dict):
         message = make_row(own.place, turns[0])
@@ -165,7 +181,11 @@ def _verdict_in(row: Row) -> tuple[Any, bool]:
     """Its value, and whether it is only a score, which may include other rewards."""
     if (verdict := first_of(row, _VERDICTS)) is not MISSING:
         return verdict, False
-    columns = [name for name in row.fields if re.search("accura|correctness|exact_match", name)]
+    columns = [
+        name
+        for name in row.fields
+        if re.match("(?!.*format).*(accura|correctness|exact_match)", name)
+    ]
     if len(columns) > 1:
         raise InputError(
             f"{row.place} has {' and '.join(map(repr, columns))}, and either could be the verdict. "

@@ -1,5 +1,6 @@
 """Responses that were sampled elsewhere, from a file."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -10,13 +11,14 @@ from pydantic import Field
 
 from ..errors import InputError, counted
 from ..models.spec import Role
-from ..values import ConfigPath, Value
+from ..values import ConfigPath, Value, digest
 from .layouts import lookup
 from .rollout_layouts import Written, holds_responses, responses_in
 from .rows import Row, field_name, make_row, read_rows
 
 MARK = "file/"
 """Before these responses' ids, as they share no draws with any that are sampled."""
+_ANSWERED = object()
 _FIELDS = {"prompt_field", "response_field", "answer_field", "verdict_field"}
 
 
@@ -59,7 +61,10 @@ class RolloutSource(Value):
             if {"doc_id", "filter"} <= first.fields.keys():
                 responses = self._merged(rows)
             else:
-                rows = self._joined(rows, notes) if "custom_id" in first.fields else rows
+                is_batch = "custom_id" in first.fields and not isinstance(
+                    first.fields.get("response"), str
+                )
+                rows = self._joined(rows, notes) if is_batch else rows
                 responses = list(islice(chain.from_iterable(map(self._of, rows)), self.limit))
         if not responses:
             raise InputError(
@@ -72,6 +77,11 @@ class RolloutSource(Value):
                 f"is neither right nor wrong, such as {odd[0].place}. `rollouts.verdict_field` "
                 "names another field."
             )
+        if any(own.has_unsure_answer for own in responses):
+            notes.append(
+                "The file's `answer` may be the gold or the response's own, so it is not used. If "
+                "it is the gold, set `rollouts.answer_field: answer`."
+            )
         return Reading(responses, notes)
 
     def _of(self, row: Row) -> Iterator[Written]:
@@ -79,17 +89,21 @@ class RolloutSource(Value):
 
     def _merged(self, rows: Iterator[Row]) -> list[Written]:
         """lm-eval writes each document once for every filter. It is right if any passed it."""
-        documents, count = dict[str, list[Written]](), 0
+        documents, count, seen = dict[Any, list[Written]](), 0, Counter[Any]()
         for row in rows:
-            if (key := str(row.fields.get("doc_id"))) in documents:
+            # Files of several tasks or runs may have been joined, so ids can repeat.
+            written = list(self._of(row))
+            document = digest(str(row.fields.get("doc_id")), written[0].prompt)
+            seen[turn := (document, str(row.fields.get("filter")))] += 1
+            if (key := (document, seen[turn])) in documents:
                 documents[key] = [
                     replace(own, correct=own.correct or again.correct)
                     if again.correct is not None
                     else own
-                    for own, again in zip(documents[key], self._of(row), strict=False)
+                    for own, again in zip(documents[key], written, strict=False)
                 ]
             elif self.limit is None or count < self.limit:
-                documents[key] = list(self._of(row))
+                documents[key] = written
                 count += len(documents[key])
         return list(chain.from_iterable(documents.values()))[: self.limit]
 
@@ -106,7 +120,10 @@ class RolloutSource(Value):
                 continue
             while key not in waiting and (request := next(unread, None)):
                 waiting[str(request.fields.get("custom_id"))] = request.fields.get("body")
-            if not isinstance(asked := waiting.get(key), dict):
+            if key in waiting and waiting[key] is _ANSWERED:
+                raise InputError(f"{row.place} repeats the custom_id '{key}'. Give each its own.")
+            asked, waiting[key] = waiting.get(key), _ANSWERED
+            if not isinstance(asked, dict):
                 raise InputError(
                     f"{row.place} answers the request '{key}', which {path} does not hold. Name "
                     "the batch's own input file with `rollouts.requests`."

@@ -7,7 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -33,8 +33,10 @@ class Row(NamedTuple):
     """The keys of the document whose list it is in."""
 
 
+@lru_cache(maxsize=4096)
 def field_name(key: Any) -> str:
-    return "_".join(str(key).lower().replace("-", " ").split())
+    words = re.sub("(?<=[a-z]{2})(?=[A-Z])|-", " ", str(key))
+    return "_".join(words.lower().split())
 
 
 def make_row(place: str, fields: Any, decimal_comma: bool = False) -> Row:
@@ -58,6 +60,8 @@ def read_rows(path: Path, is_header: Callable[[set[str]], bool]) -> Iterator[Row
     """JSONL, JSON, CSV or Parquet, told apart by content. `is_header` finds a table's header."""
     if not path.exists():
         raise InputError(f"There is no file at {path}. Check the path.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name one file in it, or join its files into one.")
     try:
         with path.open("rb") as file:
             magic = file.peek(4)[:4]
@@ -184,9 +188,11 @@ def _table_rows(
         if line.strip()
     ]
     headers = [layout for layout in layouts if is_header(set(map(field_name, layout[2])))]
-    skip, delimiter, names = min(headers or layouts, key=lambda found: (found[0], -len(found[2])))
+    widest = max(headers, key=lambda found: sum(map(bool, found[2])), default=None)
+    skip, delimiter, names = widest or min(layouts, key=lambda found: (found[0], -len(found[2])))
+    is_spaced = f"{delimiter} " in head[skip]  # Otherwise a cell's first space is its own.
     reader = csv.reader(
-        chain(head[skip + 1 :], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        chain(head[skip + 1 :], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True
     )
     while True:
         place = f"{path}, line {first + skip + 1 + reader.line_num}"
@@ -198,6 +204,8 @@ def _table_rows(
             raise InputError(f"{place} is not valid CSV ({error}). Check its quotes.") from error
         if not any(cell.strip() for cell in cells):
             continue
+        if [*map(str.strip, cells)] == [*map(str.strip, names)]:
+            raise InputError(f"{place} repeats the headings. Remove that line.")
         if any(part.strip() for part in (*cells[len(names) :], *names[len(cells) :])):
             raise InputError(
                 f"{place} has {len(cells)} cells under {len(names)} headings. Give each heading "

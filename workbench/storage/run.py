@@ -39,15 +39,14 @@ class Run:
                 "`forkpoint run` wrote with --out."
             ) from error
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder / RECORD} is damaged, or is not forkpoint's. If this was a run, delete "
-                "that file and run its config into the folder again: its shards are reused."
-            ) from error
+            raise _damaged(folder) from error
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{folder} has run format {version}, and this forkpoint reads up to "
                 f"{FORMAT_VERSION}. Upgrade forkpoint."
             )
+        if not {"config", "warnings", "steps"} <= record.keys():
+            raise _damaged(folder)
         return cls(folder.resolve(), record)
 
     @property
@@ -133,3 +132,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
+
+
+def _damaged(folder: Path) -> InputError:
+    return InputError(
+        f"{folder / RECORD} is damaged, or is not forkpoint's. If this was a run, delete that file "
+        "and run its config into the folder again: its shards are reused."
+    )
