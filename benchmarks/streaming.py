@@ -18,21 +18,21 @@ import forkpoint as fp
 from .harness import timed
 from .memory import peak_bytes
 
-_WIDTH, _VOCAB = 512, 32_000
+_SHAPES = ((2, 512, 32_000), (20, 512, 32_000), (1, 1024, 151_936))
 
 
 def report() -> None:
-    print(f"\nThe largest tensor takes {4 * _WIDTH * _VOCAB / 1e9:.3f} GB in float32.\n")
-    print("| layers | files | peer's peak | forkpoint's peak | ratio of speeds |")
-    print("| --- " * 5 + "|")
+    print("\n| layers | files | largest tensor | peer's peak | forkpoint's peak | speed |")
+    print("| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as name:
         _save_pair(warm_up := Path(name, "warm-up"), 1, 32, 64)
-        for layers in (4, 40):
-            _save_pair(folder := Path(name, str(layers)), layers, _WIDTH, _VOCAB)
-            size = sum(path.stat().st_size for path in folder.rglob("*.safetensors"))
+        for layers, width, vocab in _SHAPES:
+            _save_pair(folder := Path(name, str(layers)), layers, width, vocab)
+            files = sum(path.stat().st_size for path in folder.rglob("*.safetensors"))
             theirs, ours = (_apart(work, warm_up, folder) for work in (_dense, _streamed))
-            sizes = " | ".join(f"{own / 1e9:.2f} GB" for own in (size, theirs[0], ours[0]))
-            print(f"| {layers} | {sizes} | {theirs[1] / ours[1]:.1f}× |", flush=True)
+            sizes = files, 4 * width * vocab, theirs[0], ours[0]
+            cells = " | ".join(f"{own / 1e9:.2f} GB" for own in sizes)
+            print(f"| {layers} | {cells} | {theirs[1] / ours[1]:.1f}× |", flush=True)
 
 
 def _save_pair(folder: Path, layers: int, width: int, vocab: int) -> None:

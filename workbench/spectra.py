@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 Matrix = Float[Tensor, "row column"]
-_ENTRIES_AT_ONCE = 1 << 22
+_ENTRIES_AT_ONCE = 1 << 20
 _OVERSAMPLING, _MOST_ITERATIONS = 16, 12
 _TOLERANCE = 1e-5
 
