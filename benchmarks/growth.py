@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -11,7 +12,6 @@ from pathlib import Path
 import forkpoint as fp
 from forkpoint.workbench.problems.rollout_reader import RolloutSource
 
-from .harness import timed
 from .memory import peak_bytes, save_pair
 
 
@@ -19,10 +19,10 @@ def report() -> None:
     cases: dict[str, tuple[Callable[[Path, int], object], int]] = {
         "read 100 problems of a JSON array of {:,}": (_first_problems, 200_000),
         "read {:,} responses of 1,000 characters": (_responses, 10_000),
-        "profile a file of {:,} responses": (_profile, 200),
-        "sample, cross-sample and profile {:,} problems": (_whole_run, 40),
+        "profile a file of {:,} responses": (_profile, 15),
+        "sample, cross-sample and profile {:,} problems": (_whole_run, 16),
     }
-    print("\n| work | peak | at ten times the size: peak | and time |\n" + "| --- " * 4 + "|")
+    print("\n| work | peak | at ten times the size: peak | and CPU time |\n" + "| --- " * 4 + "|")
     with tempfile.TemporaryDirectory() as name:
         save_pair(folder := Path(name), 2000)
         for title, (work, size) in cases.items():
@@ -42,7 +42,12 @@ def _apart(work: Callable[[Path, int], object], folder: Path, size: int) -> tupl
         (folder / f"{own}.json").write_text(json.dumps(list(rows)))
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         process.submit(work, folder, 2).result()
-        return process.submit(timed, partial(peak_bytes, partial(work, folder, size))).result()
+        return process.submit(_measured, partial(work, folder, size)).result()
+
+
+def _measured(work: Callable[[], object]) -> tuple[int, float]:
+    started = time.process_time()
+    return peak_bytes(work), time.process_time() - started
 
 
 def _first_problems(folder: Path, size: int) -> None:

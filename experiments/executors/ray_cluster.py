@@ -11,7 +11,6 @@ from ...workbench.errors import InputError, first_line
 _LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps every port on loopback, on Linux too.
-    "RAY_enable_pipe_based_agent_to_parent_health_check": "1",  # So that agents outlive no kill.
 }
 
 

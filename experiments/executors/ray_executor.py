@@ -58,7 +58,10 @@ class RayExecutor(Executor):
                 self._busy[results] = self._idle.pop(), dict(enumerate(bundle))
             ready, _ = ray.wait([*self._busy, *self._starting], timeout=_PATIENCE_SECONDS)
             if not ready and not self._busy:
-                progress.note(f"  Waiting for Ray to find {self._gpus:g} GPUs for a worker.")
+                progress.note(
+                    f"  No worker has started yet. Each asks Ray for {self._cpus} CPUs and "
+                    f"{self._gpus:g} GPUs."
+                )
             for event in ready:
                 if lost := self._handle(event, pair, advance, deaths):
                     waiting.appendleft(lost)
