@@ -1,16 +1,12 @@
-"""What a step works with: its pair and task, and results that are computed once and kept.
-
-Every result is a shard named by the hash of its inputs. Asking for one that exists reads it.
-"""
+"""What a step works with: its pair and task, and the results that steps share."""
 
 import copy
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -29,12 +25,13 @@ from ..workbench.models.vocabulary import token_bytes
 from ..workbench.problems.reader import Problem
 from ..workbench.rollouts import grade_responses, require_verdicts
 from ..workbench.sampler import Sampler
-from ..workbench.storage.shards import load_shard, shard_name, write_shard
+from ..workbench.storage.shards import load_shard, shard_name
 from ..workbench.storage.tables import as_table, make_table
 from ..workbench.storage.tokenizer import StoredTokenizer
 from ..workbench.task import EncodedProblem, Task
 from ..workbench.values import digest
-from .executors.work import Executor, Item, Shard, Work, one_by_one, sample_shards
+from .executors.work import Item, Shard, sample_shards
+from .shard_store import ShardStore
 
 # An interruption costs the shards in flight, so they are small. Their size changes no batch.
 _RESPONSES_PER_SHARD = 32
@@ -45,7 +42,7 @@ _TOKENS_PER_SHARD = 32_768
 _LARGER_IN_TURNS = 8  # Each shard of a profile then costs a load.
 
 
-class Context:
+class Context(ShardStore):
     def __init__(
         self,
         folder: Path,
@@ -56,12 +53,9 @@ class Context:
         profile_options: tuple[int, float],
     ) -> None:
         """`scope` goes before rollout ids, to keep them apart where a step has its own settings."""
-        self.folder, self.step_id, self.pair = folder, step_id, pair
+        super().__init__(folder, step_id, pair)
         self._task, self._scope, self._profile_options = task, scope, profile_options
         self.prompts = task.encode(pair) if task else []
-        self.tables: dict[str, list[str]] = defaultdict(list)
-        """The shards that this step has used."""
-        self.computed = False
         self.chooser = self
         """The context whose responses this step's decisions come from."""
         self.stored: Callable[..., pd.DataFrame] | None = None
@@ -70,7 +64,6 @@ class Context:
         """A file that holds one model's responses."""
         self.notes: list[str] = []
         """Findings about what the step was given."""
-        self.executor = Executor()
         self._trial = ""
         self.excluded = 0
         """How many of its problems it does not get, as they are kept for evaluation."""
@@ -80,30 +73,6 @@ class Context:
         if self._task is None:
             raise InputError("This step needs problems. Add `problems: {path: FILE}`.")
         return self._task
-
-    def cached(
-        self,
-        table: str,
-        inputs: Any,
-        compute: Callable[[], pd.DataFrame],
-    ) -> pd.DataFrame:
-        """A shard of one of the step's tables, computed only if the folder does not hold it."""
-        frame = self._load(table, inputs)
-        if frame is None:
-            frame = compute()
-            self._write(table, inputs, frame)
-        if (name := shard_name(table, digest(inputs))) not in self.tables[table]:
-            self.tables[table].append(name)
-        return frame
-
-    def save(self, table: str, frame: pd.DataFrame) -> None:
-        """Keep one of the step's own results, which is cheap to make afresh."""
-        self.cached(table, [self.step_id, frame.to_dict("list")], lambda: frame)
-
-    def save_all(self, tables: NamedTuple) -> None:
-        """Keep a result whose fields are named after tables."""
-        for name, frame in tables._asdict().items():
-            self.save(name, frame)
 
     def save_model(self, name: str, model: Derived) -> str:
         """Write an edit or a forecast as a checkpoint. Returns its place in the run."""
@@ -234,30 +203,6 @@ class Context:
         self._compute_missing("noise_floor", "Measuring the noise floor", [(inputs, item)])
         return self.cached("noise_floor", inputs, self._again("noise_floor", inputs, item))
 
-    def _compute_missing(self, table: str, description: str, jobs: list[tuple[Any, Item]]) -> None:
-        """Each job is a shard's inputs and its item. A damaged shard is found when it is read."""
-        every = (Shard(table, self._path(table, inputs), item, item[2]) for inputs, item in jobs)
-        missing = [shard for shard in every if not shard.path.exists()]
-        self._execute(description, {"base"}, one_by_one, missing)
-
-    def _again(self, table: str, inputs: Any, item: Item) -> Callable[[], pd.DataFrame]:
-        """What mends a shard that turns out to be damaged."""
-
-        def mend() -> pd.DataFrame:
-            self._path(table, inputs).unlink(missing_ok=True)
-            self._compute_missing(table, f"Mending a shard of {table}", [(inputs, item)])
-            mended = self._load(table, inputs)
-            assert mended is not None
-            return mended
-
-        return mend
-
-    def _execute(self, description: str, roles: set[str], work: Work, shards: list[Shard]) -> None:
-        if shards:
-            self.computed = True
-            with progress.task(description, sum(shard.size for shard in shards)) as advance:
-                self.executor.run(self.pair, roles, work, shards, advance)
-
     def _described(self, problems: Sequence[Problem]) -> list[dict[str, Any]]:
         """Keeps the problems and the vocabulary, so that their responses can be shown."""
         rows = [{"problem_id": p.id, "question": p.question, "answer": p.answer} for p in problems]
@@ -353,16 +298,6 @@ class Context:
         # Writing a tokenizer out and hashing it takes megabytes, so a step does it once.
         if "tokenizer" not in self.tables and (row := StoredTokenizer.row_of(self.pair.tokenizer)):
             self.cached("tokenizer", row, partial(make_table, "tokenizer", [row]))
-
-    def _load(self, table: str, inputs: Any) -> pd.DataFrame | None:
-        return load_shard(self._path(table, inputs))
-
-    def _path(self, table: str, inputs: Any) -> Path:
-        return self.folder / shard_name(table, digest(inputs))
-
-    def _write(self, table: str, inputs: Any, frame: pd.DataFrame) -> None:
-        write_shard(self._path(table, inputs), table, frame)
-        self.computed = True
 
 
 def _identity(rollouts: pd.DataFrame) -> dict[Any, Any]:
