@@ -24,6 +24,6 @@ class ExecutorOptions(Value):
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:
-        if shorthand in ("ray", {"ray": None}):
+        if shorthand == "ray":
             return {"ray": {}}
         return {} if shorthand == "local" else shorthand
