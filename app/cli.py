@@ -220,8 +220,8 @@ def edit(
     from ..experiments.config_file import assigned
     from ..interventions.weight_editing import save_edit
     from ..workbench import progress
+    from ..workbench.models.edit_spec import Edit
     from ..workbench.models.pair import ModelPair
-    from ..workbench.models.spec import Edit
 
     chosen = Edit.of(**assigned(keys or ()))
     with progress.shown(), warnings.catch_warnings():

@@ -21,7 +21,8 @@ from forkpoint.experiments.steps import CATALOG, Step
 from forkpoint.experiments.steps.case_step import CaseStep
 from forkpoint.experiments.steps.decision_choice import DecisionChoice
 from forkpoint.workbench.grading.grader import Grading
-from forkpoint.workbench.models.spec import Edit, Mask, ModelSpec, PairSpec
+from forkpoint.workbench.models.edit_spec import Edit, Mask
+from forkpoint.workbench.models.spec import ModelSpec, PairSpec
 from forkpoint.workbench.problems.reader import ProblemSource
 from forkpoint.workbench.problems.rollout_reader import RolloutSource
 from forkpoint.workbench.prompts import Prompt

@@ -15,10 +15,10 @@ from ..workbench.errors import InputError
 from ..workbench.history import History, Stage
 from ..workbench.models.checkpoint import Checkpoint
 from ..workbench.models.derived import Derived
+from ..workbench.models.edit_spec import Edit
 from ..workbench.models.editing import edited
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.saving import save_model
-from ..workbench.models.spec import Edit
 from ..workbench.models.update import Update
 from ..workbench.sampler import Sampler
 from ..workbench.spectra import norm

@@ -9,10 +9,10 @@ import pandas as pd
 from ..workbench.charts import Chart
 from ..workbench.engine.policy import Policy
 from ..workbench.models.derived import Derived
+from ..workbench.models.edit_spec import Edit, Edits
 from ..workbench.models.editing import edited
 from ..workbench.models.pair import ModelPair
 from ..workbench.models.saving import save_model
-from ..workbench.models.spec import Edit, Edits
 from ..workbench.sampler import Sampler
 from ..workbench.storage.tables import declare, make_table
 from ..workbench.task import Task

@@ -6,7 +6,8 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.errors import counted
-from ...workbench.models.spec import Layers, Role
+from ...workbench.models.edit_spec import Layers
+from ...workbench.models.spec import Role
 from ...workbench.statistics import Estimate, mean
 from .step import Outcome, Step
 

@@ -6,7 +6,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.errors import counted
-from ...workbench.models.spec import Layers, Names
+from ...workbench.models.edit_spec import Layers, Names
 from ...workbench.statistics import Estimate
 from .sample import few_problems
 from .step import NO_DECISION, Outcome, Step

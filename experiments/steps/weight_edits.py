@@ -6,7 +6,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.errors import counted
-from ...workbench.models.spec import Edits
+from ...workbench.models.edit_spec import Edits
 from ...workbench.statistics import Estimate
 from .sample import failure_note, gain_sentence
 from .step import Outcome, Step

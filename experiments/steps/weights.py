@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.errors import counted
-from ...workbench.models.spec import Layers, Names
+from ...workbench.models.edit_spec import Layers, Names
 from .step import Outcome, Step
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from ...workbench import progress
 from ...workbench.charts import Chart, Series
 from ...workbench.errors import require_columns, require_counts
 from ...workbench.models.devices import free_bytes, with_float64
+from ...workbench.models.edit_spec import Edit
 from ...workbench.models.pair import ModelPair
-from ...workbench.models.spec import Edit
 from ...workbench.rollouts import require_scorable
 from ...workbench.statistics import mean, means
 from ...workbench.storage.shards import Keep, unkept

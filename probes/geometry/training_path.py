@@ -12,9 +12,9 @@ from ...workbench import progress, spectra
 from ...workbench.charts import Chart, Series
 from ...workbench.engine.policy import Policy
 from ...workbench.history import History, Stage
+from ...workbench.models.edit_spec import Edit
 from ...workbench.models.masks import draws_for, principal_count
 from ...workbench.models.pair import ModelPair
-from ...workbench.models.spec import Edit
 from ...workbench.models.update import Part, Update, by_layer, difference
 from ...workbench.sampler import Sampler
 from ...workbench.statistics import Estimate, ratio

@@ -13,8 +13,9 @@ from ...workbench import progress, spectra
 from ...workbench.charts import AnyChart, Chart, Heatmap, Series
 from ...workbench.errors import InputError, require_between, require_counts
 from ...workbench.models import masks
+from ...workbench.models.edit_spec import Edit
 from ...workbench.models.pair import ModelPair, ModelSource
-from ...workbench.models.spec import Edit, ModelSpec, require_model_name
+from ...workbench.models.spec import ModelSpec, require_model_name
 from ...workbench.models.update import Part, Update, by_layer, difference, real_directions
 from ...workbench.spectra import Matrix, as_matrix, norm
 from ...workbench.storage.shards import Keep, unkept

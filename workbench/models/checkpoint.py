@@ -19,7 +19,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from ..errors import InputError, first_line
 from ..values import digest
 from . import verl
-from .spec import ModelSpec, is_hub_id
+from .location import is_hub_id
+from .spec import ModelSpec
 
 _ADAPTER_CONFIG = "adapter_config.json"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")

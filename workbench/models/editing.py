@@ -10,7 +10,8 @@ from ..spectra import Matrix, as_matrix, exact_svd, norm, top_svd
 from . import masks
 from .checkpoint import Checkpoint, file_hash
 from .derived import ComputedWeights, Derived
-from .spec import Edit, Mask, ModelSpec
+from .edit_spec import Edit, Mask
+from .spec import ModelSpec
 from .tensors import TensorFiles
 from .update import Part, Update, difference
 

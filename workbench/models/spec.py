@@ -2,21 +2,21 @@
 
 import re
 from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeInt,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from ..errors import InputError
-from ..values import ConfigPath, Value, beside_config, digest, listed
+from ..values import Value, beside_config
 from .checkpoint_list import spelt_out, steps_in
+from .edit_spec import Edit
+from .location import Location
 
 Role = Literal["base", "rl"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -24,10 +24,6 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 def other_role(role: str) -> Role:
     return "rl" if role == "base" else "base"
-
-
-def is_hub_id(name: str) -> bool:
-    return re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) is not None
 
 
 def require_model_name(name: str) -> str:
@@ -38,10 +34,6 @@ def require_model_name(name: str) -> str:
     return name
 
 
-def _items(given: Any) -> list[Any]:
-    return [own.strip() for own in given.split(",")] if isinstance(given, str) else listed(given)
-
-
 def _device_map(given: Any) -> Any:
     if not isinstance(given, dict | list | tuple) and not re.match(
         "auto$|balanced|sequential$", str(given)
@@ -50,151 +42,10 @@ def _device_map(given: Any) -> Any:
     return list(given.items()) if isinstance(given, dict) else given
 
 
-def _layer_numbers(given: Any) -> list[Any]:
-    """`0-9` stands for those ten."""
-    layers: list[Any] = []
-    for item in _items(given):
-        span = re.fullmatch(r"(\d{1,4}) *- *(\d{1,4})", str(item))
-        if span and int(span[1]) > int(span[2]):
-            raise ValueError(f"{item} runs backwards. Write it as {span[2]}-{span[1]}")
-        layers += range(int(span[1]), int(span[2]) + 1) if span else [item]
-    return layers
-
-
-Layers = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_layer_numbers)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 DeviceMap = Annotated[
     Literal["auto", "balanced", "balanced_low_0", "sequential"] | tuple[tuple[str, int | str], ...],
     BeforeValidator(_device_map),
 ]
-Share = Annotated[float, Field(gt=0, le=1)]
-
-
-class Location(Value):
-    """Where one model's files are. A bare string stands for `path`."""
-
-    path: str
-    """A hub id or a folder, holding a whole model or a PEFT adapter."""
-    revision: str | None = None
-    """A hub branch, tag or commit."""
-    subfolder: str | None = None
-    """Within `path`."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": str(shorthand)} if isinstance(shorthand, str | Path) else shorthand
-
-    @field_validator("path", mode="before")
-    @classmethod
-    def _as_text(cls, path: Any) -> Any:
-        return str(path) if isinstance(path, Path) else path
-
-    @field_validator("path")
-    @classmethod
-    def _folder_before_hub(cls, path: str, info: ValidationInfo) -> str:
-        folder = beside_config(path, info)
-        return path if not path or (is_hub_id(path) and not folder.exists()) else str(folder)
-
-    def for_transformers(self) -> tuple[str, dict[str, str]]:
-        """What `from_pretrained` takes: a name, and keywords."""
-        if not is_hub_id(self.path):
-            return str(Path(self.path, self.subfolder or "")), {}
-        return self.path, self.model_dump(include={"revision", "subfolder"}, exclude_none=True)
-
-    def __str__(self) -> str:
-        subfolder = f"/{self.subfolder}" if self.subfolder else ""
-        return self.path + subfolder + (f"@{self.revision}" if self.revision else "")
-
-
-class Mask(Value):
-    """Which of each tensor's entries keep their update. Give one kind, with its share."""
-
-    largest: Share | None = None
-    """Those that the update moves most."""
-    principal: Share | None = None
-    """Those that are largest in the base's rank-64 reconstruction."""
-    off_principal: Share | None = None
-    """Those that are smallest there."""
-    random: Share | None = None
-    """Any, at random."""
-    seed: int = 0
-    """For `random`."""
-    path: ConfigPath | None = None
-    """A safetensors file under the checkpoint's keys, which is not 0 where an entry is kept."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": shorthand} if isinstance(shorthand, str | Path) else shorthand
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if len(self.model_dump(exclude={"seed"}, exclude_none=True)) != 1:
-            raise ValueError("give one of largest, principal, off_principal, random and path")
-        return self
-
-    def __str__(self) -> str:
-        if self.path:
-            return f"mask={self.path.stem}-{digest(str(self.path))[:4]}"
-        return ",".join(f"{k}={v:g}" for k, v in self.model_dump(exclude_defaults=True).items())
-
-
-class Edit(Value):
-    """What to keep of the update that leads from the base to a model. Applied in this order."""
-
-    start: Location | None = None
-    """Take the update from this model, in place of the base."""
-    layers: Layers = ()
-    """Keep it only in these layers; `0-9` stands for ten."""
-    modules: Names = ()
-    """And only in these: `attention`, `mlp`, `embedding`, `norm`, or a name such as `q_proj`."""
-    rank: int | None = Field(None, ge=1)
-    """Keep this many of each matrix's leading singular directions. Vectors stay whole."""
-    mask: Mask | None = None
-    """Keep only some of each tensor's entries."""
-    rescale: bool = False
-    """Give what is left of each tensor's update the norm of the whole."""
-    scale: float = 1
-    """Multiply it by this: below 1 interpolates, and above 1 extrapolates."""
-
-    def __str__(self) -> str:
-        """It tells any two edits apart, and can be part of a rollout's id."""
-        start = self.start and f"{Path(str(self.start)).name}-{digest(self.start)[:4]}"
-        parts = (
-            start and f"start={start}",
-            self.layers and f"layers={_spans(self.layers)}",
-            self.modules and f"modules={'+'.join(self.modules)}",
-            self.rank and f"rank={self.rank}",
-            self.mask and str(self.mask),
-            self.rescale and "rescaled",
-            self.scale != 1 and f"scale={self.scale:.10g}",
-        )
-        return ",".join(str(part) for part in parts if part) or "whole"
-
-
-def _spans(layers: tuple[int, ...]) -> str:
-    firsts, lasts = (sorted(n for n in {*layers} if n + side not in layers) for side in (-1, 1))
-    return "+".join(f"{a}-{b}" if b > a else str(a) for a, b in zip(firsts, lasts, strict=True))
-
-
-def _swept(given: Any) -> list[Any]:
-    """An edit whose `rank` or `scale` is a list stands for one with each."""
-    edits = listed(given)
-    for key in ("rank", "scale"):
-        each = [
-            [own | {key: value} for value in own[key]]
-            if isinstance(own, dict) and isinstance(own.get(key), list | tuple | range)
-            else [own]
-            for own in edits
-        ]
-        edits = [edit for own in each for edit in own]
-    return edits
-
-
-class Edits(Value):
-    edits: Annotated[tuple[Edit, ...], BeforeValidator(_swept), Field(min_length=1)] = tuple(
-        Edit(rank=rank) for rank in (1, 2, 4, 16, 64)
-    )
-    """In each, `rank` and `scale` may be lists."""
 
 
 class ModelSpec(Location):
