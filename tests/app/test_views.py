@@ -115,7 +115,7 @@ def test_the_config_that_a_view_shows_is_the_experiment(recipe):
 def test_two_runs_differ_in_just_what_was_changed(rich):
     config = json.loads(json.dumps(rich.record["config"]))
     config["sampling"]["seed"], config["steps"][0]["profile"]["cutoff"] = 5, 0.2
-    config["steps"].pop()
+    config["steps"] = [step for step in config["steps"] if "memorisation" not in step]
     runs = {"a": rich, "b": fp.Run(rich.folder, {"config": config})}
     assert differences.setting_differences(runs).to_numpy().tolist() == [
         ["sampling.seed", "0", "5"],
