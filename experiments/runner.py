@@ -92,9 +92,10 @@ def execute(
 
 
 def _executor(experiment: Experiment, folder: Path) -> "Executor":
-    from .executors.ray_executor import RayExecutor
+    from .executors.ray_executor import RayExecutor, remove_marks
     from .executors.work import Executor
 
+    remove_marks(folder)
     return RayExecutor(options, folder) if (options := experiment.executor.ray) else Executor()
 
 

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..workbench import divergence
+from ..workbench import divergence, progress
 from ..workbench.engine.scoring import Scored, read_ahead, score, together
 from ..workbench.engine.session import running
 from ..workbench.errors import InputError, require_between
@@ -45,6 +45,7 @@ def profile(
             for row, pairs in scored.pairs_of.items():
                 by_row[row] = {name: values[pairs] for name, values in columns.items()}
                 _require_finite(scored.models, by_row[row], rollouts.rollout_id.iloc[row])
+            progress.tick(len(scored.pairs_of))
     return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
 
 

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
+_part: ContextVar[Callable[[int], None] | None] = ContextVar("part", default=None)
+_relay: ContextVar[Callable[[str], None] | None] = ContextVar("relay", default=None)
 
 
 @contextmanager
@@ -28,22 +31,18 @@ def shown() -> Iterator[Progress]:
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
-    token = _bars.set(bars)
-    try:
-        with bars:
-            yield bars
-    finally:
-        _bars.reset(token)
+    with _holding(_bars, bars), bars:
+        yield bars
 
 
-@contextmanager
-def hushed() -> Iterator[None]:
+def hushed() -> AbstractContextManager[None]:
     """For the many small parts of some work that has a bar of its own."""
-    token = _bars.set(None)
-    try:
-        yield
-    finally:
-        _bars.reset(token)
+    return _holding(_bars, None)
+
+
+def relayed(send: Callable[[str], None]) -> AbstractContextManager[None]:
+    """For a process that nobody watches: its notes go to `send`."""
+    return _holding(_relay, send)
 
 
 @contextmanager
@@ -62,6 +61,37 @@ def task(description: str, total: int | None = None) -> Iterator[Callable[[int],
         note(f"  {description} ({seconds:.0f} s)")
 
 
+@contextmanager
+def part(advance: Callable[[int], None], size: int) -> Iterator[None]:
+    """`size` items of a task. Work inside may `tick` them off, and the rest count at the end."""
+    left = size
+
+    def count(items: int) -> None:
+        nonlocal left
+        advance(done := min(items, left))
+        left -= done
+
+    with _holding(_part, count):
+        yield
+    count(left)
+
+
+def tick(items: int) -> None:
+    if count := _part.get():
+        count(items)
+
+
 def note(line: str) -> None:
-    if bars := _bars.get():
+    if send := _relay.get():
+        send(line)
+    elif bars := _bars.get():
         bars.console.print(line, soft_wrap=True)
+
+
+@contextmanager
+def _holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

@@ -18,19 +18,27 @@ from .ray_cluster import connect
 from .ray_worker import Models, Worker
 from .work import Advance, Executor, Shard, Work
 
+_MARK = ".ray-"
 _MOST_GROUPS = 64
 _MOST_DEATHS = 3
 _PATIENCE_SECONDS = 120
+
+
+def remove_marks(folder: Path) -> None:
+    """Those that a killed run has left."""
+    for mark in folder.glob(f"{_MARK}*"):
+        mark.unlink()
 
 
 class RayExecutor(Executor):
     """Ray starts with the first shard that is missing."""
 
     def __init__(self, options: RayOptions, folder: Path) -> None:
-        self._options, self._mark = options, folder.resolve() / f".ray-{uuid4().hex}"
+        self._options, self._mark = options, folder.resolve() / f"{_MARK}{uuid4().hex}"
         share = max(1, (os.cpu_count() or 1) // options.workers)
         self._cpus = options.cpus or (1 if options.address else share)
         self._gpus, self._owns_connection = 0.0, False
+        self._noted: set[str] = set()
         self._idle: list[Any] = []
         self._starting: dict[Any, Any] = {}
         self._busy: dict[Any, tuple[Any, dict[int, Shard]]] = {}
@@ -93,7 +101,11 @@ class RayExecutor(Executor):
             elif isinstance(result := ray.get(reference), InputError):
                 raise result
             elif isinstance(result, str):
-                pair.warn(result)
+                if result not in self._noted:  # Every worker and bundle would say the same.
+                    self._noted.add(result)
+                    progress.note(result)
+            elif isinstance(result, list):
+                pair.warnings += [warning for warning in result if warning not in pair.warnings]
             else:
                 shard = self._busy[event][1].pop(result[0])
                 if result[1] is not None:
@@ -140,8 +152,6 @@ class RayExecutor(Executor):
                 f"{options.workers} workers need {self._gpus * options.workers:g} GPUs, and this "
                 f"machine has {total:g}. Lower `executor.ray.workers` or `executor.ray.gpus`."
             )
-        for stale in self._mark.parent.glob(".ray-*"):
-            stale.unlink()
         with atomic(self._mark) as partial:
             partial.touch()
         for _ in range(options.workers):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 
+from ...workbench import progress
 from ...workbench.errors import InputError
 from ...workbench.models.pair import ModelPair
 from ...workbench.models.spec import ModelSpec, PairSpec
@@ -53,7 +54,7 @@ class Worker:
         torch.cuda.empty_cache()
 
     def compute(self, models: Models, work: Work, shards: list[Shard]) -> Iterator[Any]:
-        """Each one's index as it ends, with its rows unless written; then warnings, or an error."""
+        """Notes, and each shard's index with its rows unless written; then warnings or an error."""
         results = SimpleQueue[Any]()
 
         def deliver(index: int, frame: pd.DataFrame) -> None:
@@ -65,9 +66,10 @@ class Worker:
             try:
                 if models not in self._pairs:
                     self._pairs = {models: models.opened()}
-                work(self._pairs[models], [own.item for own in shards], deliver, lambda count: None)
-                for warning in self._pairs[models].warnings:
-                    results.put(warning)
+                pair = self._pairs[models]
+                with progress.relayed(results.put):
+                    work(pair, [own.item for own in shards], deliver, lambda count: None)
+                results.put(pair.warnings)
             except Exception as error:
                 results.put(error)
             finally:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ...workbench import progress
 from ...workbench.engine.policy import Policy
 from ...workbench.models.pair import ModelPair
 from ...workbench.rollouts import Order, generate
@@ -62,12 +63,7 @@ def sample_shards(
     generate(pair, task, orders, advance)
 
 
-def one_by_one(
-    pair: ModelPair,
-    items: Sequence[Item],
-    deliver: Deliver,
-    advance: Advance,
-) -> None:
+def one_by_one(pair: ModelPair, items: Sequence[Item], deliver: Deliver, advance: Advance) -> None:
     for index, (compute, arguments, size) in enumerate(items):
-        deliver(index, compute(pair, *arguments))
-        advance(size)
+        with progress.part(advance, size):
+            deliver(index, compute(pair, *arguments))

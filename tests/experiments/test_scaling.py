@@ -14,7 +14,10 @@ from runs import assert_same_tables
 
 import forkpoint as fp
 from forkpoint.experiments import context
-from forkpoint.experiments.executors import ray_executor
+from forkpoint.experiments.executors import ray_executor, ray_worker
+from forkpoint.experiments.executors.work import one_by_one
+from forkpoint.workbench import progress
+from forkpoint.workbench.engine import scoring
 from forkpoint.workbench.models import pair
 
 TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
@@ -98,6 +101,24 @@ def test_check_estimates_a_32b_pair_from_its_configs_alone(command, tmp_path):
     even = fp.estimate_memory(config, {"pair.device_map": "auto"}, memory_gb=80, gpus=4)
     assert [(own["weights_bytes"], own["fits"]) for own in even[:4]] == [(one / 2, True)] * 4
     assert "To fit" in command("check", config, "--memory", 80).out
+
+
+def test_a_workers_notes_and_warnings_go_to_its_driver(llama, tmp_path):
+    def work(pair, items, deliver, advance):
+        progress.note("Out of memory.")
+        pair.warn("It is slow.")
+
+    worker = ray_worker.Worker(torch.get_num_threads(), tmp_path / "mark")
+    said = worker.compute(ray_worker.Models.of(llama.pair), work, [])
+    assert list(said) == ["Out of memory.", "  It is slow.", ["It is slow."]]
+
+
+def test_a_profiles_bar_moves_within_a_shard_and_ends_at_its_size(llama, make_task, monkeypatch):
+    rollouts, counts = fp.sample(llama.pair, make_task(), "rl"), []
+    monkeypatch.setattr(scoring, "passes", lambda inputs: [[row] for row in range(len(inputs))])
+    items = [(fp.profile, (rollouts,), len(rollouts)), (lambda pair: None, (), 5)]
+    one_by_one(llama.pair, items, lambda *_: None, counts.append)
+    assert [count for count in counts if count] == [1] * len(rollouts) + [5]
 
 
 def ray_processes():
