@@ -44,6 +44,14 @@ class Value(BaseModel):
         return given
 
 
+class PathValue(Value):
+    """One with a `path`, which may be given bare."""
+
+    @classmethod
+    def _expand(cls, shorthand: Any) -> Any:
+        return {"path": shorthand} if isinstance(shorthand, str | Path) else shorthand
+
+
 def explain(error: ValidationError, place: str = "", whole: str = "the config") -> str:
     """The first of pydantic's complaints, as one sentence about the key that is at fault."""
     first = error.errors()[0]

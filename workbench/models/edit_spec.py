@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from ..values import ConfigPath, Value, digest, listed
+from ..values import ConfigPath, PathValue, Value, digest, listed
 from .location import Location
 
 
@@ -30,7 +30,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_items)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
-class Mask(Value):
+class Mask(PathValue):
     """Which of each tensor's entries keep their update. Give one kind, with its share."""
 
     largest: Share | None = None
@@ -45,10 +45,6 @@ class Mask(Value):
     """For `random`."""
     path: ConfigPath | None = None
     """A safetensors file under the checkpoint's keys, which is not 0 where an entry is kept."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": shorthand} if isinstance(shorthand, str | Path) else shorthand
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

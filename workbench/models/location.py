@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import ValidationInfo, field_validator
 
-from ..values import Value, beside_config
+from ..values import PathValue, beside_config
 
 
 def is_hub_id(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) is not None
 
 
-class Location(Value):
+class Location(PathValue):
     """Where one model's files are. A bare string stands for `path`."""
 
     path: str
@@ -22,10 +22,6 @@ class Location(Value):
     """A hub branch, tag or commit."""
     subfolder: str | None = None
     """Within `path`."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": str(shorthand)} if isinstance(shorthand, str | Path) else shorthand
 
     @field_validator("path", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ..errors import InputError, first_line, suggest
-from ..values import ConfigPath, Value, digest
+from ..values import ConfigPath, PathValue, digest
 from .layouts import QUESTION_FIELDS, answer_of, formula_of, id_of, question_of
 from .rows import Row, field_name, make_row, read_rows
 
@@ -30,7 +30,7 @@ class Problem:
         object.__setattr__(self, "answer", None if self.answer is None else str(self.answer))
 
 
-class ProblemSource(Value):
+class ProblemSource(PathValue):
     """Where problems come from. A bare string stands for `path`."""
 
     path: ConfigPath | None = None
@@ -58,10 +58,6 @@ class ProblemSource(Value):
     """Where detection cannot tell. Dots reach into nested records."""
     answer_field: str | None = None
     """Likewise."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": shorthand} if isinstance(shorthand, str | Path) else shorthand
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

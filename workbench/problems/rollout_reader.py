@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ..errors import InputError, counted
 from ..models.spec import Role
-from ..values import ConfigPath, Value, digest
+from ..values import ConfigPath, PathValue, digest
 from .layouts import lookup
 from .rollout_layouts import Written, holds_responses, responses_in
 from .rows import Row, field_name, make_row, read_rows
@@ -28,7 +28,7 @@ class Reading(NamedTuple):
     """All that was left out or could not be told."""
 
 
-class RolloutSource(Value):
+class RolloutSource(PathValue):
     """A file of responses, in place of sampling. A bare string stands for `path`."""
 
     path: ConfigPath
@@ -47,10 +47,6 @@ class RolloutSource(Value):
     """Likewise, for the gold answer."""
     verdict_field: str | None = None
     """Likewise, for the file's own verdict."""
-
-    @classmethod
-    def _expand(cls, shorthand: Any) -> Any:
-        return {"path": shorthand} if isinstance(shorthand, str | Path) else shorthand
 
     def read(self) -> Reading:
         wanted = field_name(self.response_field)
