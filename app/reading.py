@@ -16,8 +16,7 @@ def print_reading(file: Path, kind: str | None, options: dict[str, Any], as_json
     if kind not in (None, "problems", "rollouts"):
         raise InputError(f"--as is '{kind}'. Use problems or rollouts.")
     if kind is None:
-        is_told = options.keys() - ProblemSource.model_fields.keys()
-        kind = "rollouts" if is_told or is_rollout_file(file) else "problems"
+        kind = _kind_of(file, options)
     if kind == "problems":
         problems = ProblemSource.of(**options | {"path": file}).read()
         notes = oddities(problems)
@@ -33,3 +32,12 @@ def print_reading(file: Path, kind: str | None, options: dict[str, Any], as_json
             print(json.dumps(shown) if as_json else line)
     for note in notes:
         print(f"Note: {note}", file=sys.stderr)
+
+
+def _kind_of(file: Path, options: dict[str, Any]) -> str:
+    """A key that only one kind has tells it, and otherwise the content does."""
+    if options.keys() - ProblemSource.model_fields.keys():
+        return "rollouts"
+    if options.keys() - RolloutSource.model_fields.keys():
+        return "problems"
+    return "rollouts" if is_rollout_file(file) else "problems"

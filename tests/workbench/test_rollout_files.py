@@ -252,3 +252,16 @@ def test_a_config_may_be_typed_in_any_case(tmp_path):
     (tmp_path / "a").write_text(clean)
     (tmp_path / "b").write_bytes(typed.encode("utf-16"))
     assert load_experiment(tmp_path / "a", {}) == load_experiment(tmp_path / "b", {})
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "key"),
+    [
+        ("question,answer\nQ?,3\n", [], "question"),
+        ("riddle,answer\nQ?,3\n", ["--set", "question_field=riddle"], "question"),
+        ("prompt,response\nQ?,3\n", [], "prompt"),
+    ],
+)
+def test_a_short_title_does_not_hide_what_a_table_holds(command, tmp_path, table, options, key):
+    (path := tmp_path / "titled.csv").write_text(f"Week 3\n{table}")
+    assert json.loads(command("read", path, "--json", *options).out)[key] == "Q?"

@@ -12,7 +12,7 @@ from pydantic import Field
 from ..errors import InputError, counted
 from ..models.spec import Role
 from ..values import ConfigPath, PathValue, digest
-from .layouts import lookup
+from .layouts import QUESTION_FIELDS, lookup
 from .rollout_layouts import Written, holds_responses, responses_in
 from .rows import Row, field_name, make_row, read_rows
 
@@ -139,5 +139,8 @@ def _requests_beside(path: Path) -> Path:
 
 
 def is_rollout_file(path: Path) -> bool:
-    first = next(read_rows(path, holds_responses), None) if path.is_file() else None
+    def is_header(names: set[str]) -> bool:
+        return holds_responses(names) or not names.isdisjoint(QUESTION_FIELDS)
+
+    first = next(read_rows(path, is_header), None) if path.is_file() else None
     return first is not None and holds_responses(set(first.fields))
