@@ -13,6 +13,7 @@ import pandas as pd
 from ..probes.decisions import rivals
 from ..workbench.errors import InputError
 from ..workbench.models.spec import PairSpec
+from ..workbench.problems.rollout_reader import MARK
 from ..workbench.storage.run import LIVE, Run
 from ..workbench.values import digest
 from .choices import text_hash
@@ -36,16 +37,17 @@ def at_token(
     place: dict[str, Any] = {"at": f"{rollout['rollout_id']}:{row.position}"}
     if row.top_ids_base[0] == row.top_ids_rl[0]:
         place["between"] = list(rivals(row))
+    if rollout["rollout_id"].startswith(MARK):
+        place["policy"] = rollout["policy"]  # Without `rollouts.policy`, it says who wrote them.
     steps = [{name: _settings_of(run, profile) | place} for name in AT_A_TOKEN[action]]
     about = {"action": action, "at": place["at"], "text": text_hash(rollout)}
     return _request(run, profile, steps) | about
 
 
-def fix_of(run: Run, profile: str, number: int) -> Request:
-    """The minimal fix of one of a profile's problems, counted from 0."""
-    settings = _settings_of(run, profile)
-    source = settings.get("problems") or run.record["config"]["problems"]
-    settings["problems"] = source | {"skip": source["skip"] + number, "limit": 1}
+def fix_of(run: Run, profile: str, rollout: dict[Any, Any]) -> Request:
+    """The minimal fix of the problem that one of a profile's responses answers."""
+    problem = MARK * rollout["rollout_id"].startswith(MARK) + rollout["problem_id"]
+    settings = _settings_of(run, profile) | {"problem": problem}
     return _request(run, profile, [{"minimal_fix": settings}]) | {"action": "fix"}
 
 

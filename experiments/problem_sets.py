@@ -60,7 +60,8 @@ class ProblemSets:
         own_draws = step.sampling and step.sampling.unbatched != self._experiment.sampling.unbatched
         if not self.brought or not step.needs_problems or step.problems or own_draws:
             return None
-        is_named = any(place.startswith(MARK) for place in getattr(step, "at", ()))
+        names = [*getattr(step, "at", ()), getattr(step, "problem", None) or ""]
+        is_named = any(name.startswith(MARK) for name in names)
         is_any = step.name == "sample" and step.writer is None
         return self.brought if is_named or is_any or step.writer == self.brought.role else None
 

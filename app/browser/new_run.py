@@ -26,9 +26,10 @@ _THIS_RUN = "this run's config"
 
 
 def start(library: Library, name: str, experiment: Experiment) -> None:
-    for source in (experiment.problems, *(step.problems for step in experiment.steps)):
+    own = (step.problems for step in experiment.steps)
+    for source in (experiment.problems, experiment.rollouts, *own):
         if source and source.path and not source.path.exists():
-            raise InputError(f"There is no file of problems at {source.path}. Check the path.")
+            raise InputError(f"There is no file at {source.path}. Check the path.")
     folder = library.new_folder(name)
     launcher.start_experiment(Job(folder), experiment.resolved())
     st.session_state["runs/view"] = "All runs"

@@ -77,7 +77,7 @@ def show_context(profile: Profiled, response: Response) -> None:
         if (own, question) == (problem_id, response.problem["question"]):
             st.html(switches.fix_markup(run, step_id, own))
             return
-    request = live.fix_of(run, profile.step_id, profile.problems.index.tolist().index(problem_id))
+    request = live.fix_of(run, profile.step_id, response.rollout)
     if status_of(folder := live.folder_of(run, request)).state == "new":
         st.button(
             "Find it", key="fix", on_click=attempt(ask, run, request), icon=":material/build:"

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
-from ...workbench.errors import counted
+from ...workbench.errors import InputError, counted
+from ...workbench.problems.rollout_reader import MARK
 from ...workbench.scores import graded_problems
 from ...workbench.statistics import mean, ratio
 from ...workbench.task import Task
@@ -26,6 +28,8 @@ class MinimalFix(GradedStep):
     topic: ClassVar[str] = "Decisions"
     key_finding: ClassVar[int] = 1
 
+    problem: str | None = Field(None, coerce_numbers_to_str=True)
+    """Take only the problem with this id. `file/p3` is the prompt `p3` of `rollouts`."""
     max_problems: int | None = Field(None, ge=1)
     """Of the problems that the base fails and RL solves, fix only the first this many."""
     max_replays: int = Field(500, ge=1)
@@ -34,7 +38,15 @@ class MinimalFix(GradedStep):
     """Sampled continuations with each fix, and without it."""
 
     def adapted(self, task: Task) -> Task:
-        return task.greedy()
+        if self.problem is None:
+            return task.greedy()
+        by_id = {problem.id: problem for problem in task.problems}
+        if not (chosen := by_id.get(self.problem) or by_id.get(self.problem.removeprefix(MARK))):
+            raise InputError(
+                f"The step '{self.id}' has no problem with the id '{self.problem}'. Give one of "
+                f"its ids, such as '{task.problems[0].id}'."
+            )
+        return replace(task, problems=[chosen]).greedy()
 
     def run(self, context: "Context") -> Outcome:
         from ...interventions.fixing import MinimalFixes, find_fixes, fixable

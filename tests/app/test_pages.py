@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+import tiny
 import yaml
 from streamlit.testing.v1 import AppTest
 
@@ -144,6 +145,39 @@ def test_a_minimal_fix_that_is_found_live_is_the_steps(own):
     app = click(opened(run.folder, "Tokens", response=f"rl/{fix.problem_id}/0"), "fix")
     found = fp.Run.open(next(run.folder.glob("live/fix-*"))).table("minimal_fixes")
     assert found.marked_text.tolist() == [fix.marked_text] and "greedily" in text_of(app)
+
+
+@pytest.mark.parametrize("problems", [None, "problems.jsonl"])
+def test_a_run_of_a_files_responses_has_every_page_and_action(
+    rich, write_config, tmp_path, problems
+):
+    fix = rich.table("minimal_fixes").dropna(subset="size").iloc[0]
+    asked = rich.table("problems", step="profile").set_index("problem_id")
+    sampled = rich.table("rollouts", step="profile").query("sample_index == 0")
+    # The file has the prompts in an order of its own, and the fixable one is not in its place.
+    others = sampled[sampled.problem_id != fix.problem_id].to_dict("records")
+    wanted = sampled[sampled.problem_id == fix.problem_id].to_dict("records")
+    place = int(fix.problem_id == "0")
+    rows = [
+        {"prompt_token_ids": row["prompt_ids"].tolist(), "token_ids": row["token_ids"].tolist()}
+        | {"gold": asked.answer[row["problem_id"]]}
+        for row in [*others[:place], *wanted, *others[place:]]
+    ]
+    tiny.write_lines(tmp_path / "own.jsonl", rows)
+    changes = {"problems": problems, "sampling": rich.record["config"]["sampling"]}
+    steps = [{"profile": {"policy": "base"}}]
+    config = write_config(tmp_path, steps=steps, rollouts="own.jsonl", **changes)
+    run = fp.run(config, tmp_path / "run")
+    assert not any(opened(run.folder, page).error for page in PAGES)
+    app = opened(run.folder, "Tokens", response=f"file/base/p{place}/0")
+    for action in ("fork", "trace", "lens", "keep", "fix"):
+        assert not click(app, action).error
+    found = fp.Run.open(next(run.folder.glob("live/fix-*"))).table("minimal_fixes")
+    assert found.marked_text.tolist() == [fix.marked_text]
+    assert not opened(run.folder, "Export").error
+    lens = fp.Run.open(next(run.folder.glob("live/lens-*")))
+    again = fp.run(lens.record["config"], tmp_path / "again")
+    assert again.table("decisions").rollout_id.tolist() == [f"file/base/p{place}/0"]
 
 
 def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(own):

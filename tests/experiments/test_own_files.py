@@ -41,6 +41,12 @@ def test_a_file_with_ids_gives_the_profile_of_the_run_that_sampled_it(
     assert "file/rl/p0" in fp.token_view(run, "file/rl/p0/0").html
 
 
+def test_a_fix_of_a_problem_that_is_not_there_names_one_that_is(write_config, tmp_path):
+    rows = [{"prompt": "2 + 3?", "response": "5", "gold": "5"}]
+    with pytest.raises(fp.InputError, match=r"no problem with the id '7'.*'p0'"):
+        brought(write_config, tmp_path, rows, [{"minimal_fix": {"problem": 7}}])
+
+
 def test_text_is_flagged_its_chat_rebuilt_and_its_verdicts_compared(llama, write_config, tmp_path):
     tokenizer = copy.deepcopy(tiny.tokenizer())
     tokenizer.chat_template = (
