@@ -69,10 +69,9 @@ def _plot(chart: dict[str, Any]) -> go.Figure:
             figure.add_shape(type="line", x0=0, x1=1, y0=level, y1=level, line=line, **at)
             place = {"x": side, "xanchor": ("left", "right")[side], "yanchor": "bottom"}
             if chart["kind"] == "bar":  # Bars would cover it, so it goes in the margin.
-                is_highest = level == max(
-                    own for own in chart["levels"].values() if own is not None
-                )
-                place = {"x": 1, "xanchor": "left", "yanchor": "bottom" if is_highest else "top"}
+                highest = max(own for own in chart["levels"].values() if own is not None)
+                is_above = level in (highest, 0)  # Below 0 are the axis's own labels.
+                place = {"x": 1, "xanchor": "left", "yanchor": "bottom" if is_above else "top"}
                 figure.update_layout(margin_r=20 + 6 * max(map(len, chart["levels"])))
             figure.add_annotation(
                 text=name,
