@@ -63,7 +63,9 @@ def exact_svd(matrix: Matrix, count: int) -> Svd:
         return Svd(left, values, right)
     squares, vectors = torch.linalg.eigh(gram(matrix))
     values, right = squares.flip(0).clamp_min(0).sqrt(), vectors[:, -count:].flip(1)
-    left = torch.cat([matrix[rows].double() @ right for rows in row_blocks(matrix)])
+    left = right.new_empty(len(matrix), right.shape[1])
+    for rows in row_blocks(matrix):  # Pieces kept for a `cat` would pin the freed blocks' memory.
+        left[rows] = matrix[rows].double() @ right
     return Svd(torch.nn.functional.normalize(left, dim=0, eps=1e-300), values, right)
 
 
