@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 _bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 _part: ContextVar[Callable[[int], None] | None] = ContextVar("part", default=None)
+_tokens: ContextVar[Callable[[int], None] | None] = ContextVar("tokens", default=None)
 _relay: ContextVar[Callable[[str], None] | None] = ContextVar("relay", default=None)
 
 
@@ -79,6 +80,12 @@ def part(advance: Callable[[int], None], size: int) -> Iterator[None]:
 def tick(items: int) -> None:
     if count := _part.get():
         count(items)
+
+
+def count_tokens(count: int) -> None:
+    """Some more tokens have been written. Call it from the thread that announced the work."""
+    if add := _tokens.get():
+        add(count)
 
 
 def note(line: str) -> None:

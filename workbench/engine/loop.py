@@ -78,6 +78,7 @@ class Engine:
         """Give each running sequence one more token. Returns those that it has finished."""
         batch = self.scheduler.schedule()
         choices = self._run_models(batch)
+        progress.count_tokens(len(batch.sequences))
         return self._record(batch, choices)
 
     def _run_models(self, batch: Batch) -> TokenChoices:
