@@ -58,4 +58,5 @@ from .workbench import mean_reward as mean_reward
 from .workbench import read_problems as read_problems
 from .workbench import read_rollouts as read_rollouts
 from .workbench import sample as sample
+from .workbench import show_progress as show_progress
 from .workbench import slices as slices

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from ..workbench.analysis import Analysis, NothingToAnalyse
 from ..workbench.core import progress
 from ..workbench.core.errors import InputError, first_line
+from ..workbench.core.processes import interrupted_by_sigterm
 from ..workbench.findings.outcome import Outcome
 from ..workbench.storage.record import RunRecord
 from ..workbench.storage.run import Run
-from ..workbench.storage.writer import as_json, exclusive, previous_run, write_record
+from ..workbench.storage.writer import as_json, previous_run, write_record, writing_run
 from .config import Experiment
 from .config_file import load_experiment
 from .executors.ray_cluster import require_ray
@@ -44,24 +45,25 @@ def execute(
     make_plan: Callable[[Experiment, Path], Plan] = Plan,
 ) -> Run:
     """Run every step, or only the one with that id."""
-    previous_run(folder)
     if experiment.executor.ray:
         require_ray()
-    with progress.shown():
-        plan = make_plan(experiment, folder)
-        # These import torch, which a mistake in the config or the problems should not wait for.
-        from .executors.ray_executor import remove_marks
-        from .record import new_record, warnings_of
+    with interrupted_by_sigterm(), writing_run(folder):
+        with progress.phase("Checking the problems and the models"):
+            plan = make_plan(experiment, folder)
+            # These import torch, which a mistake in the config or the problems should not wait for.
+            from .executors.ray_executor import remove_marks
+            from .record import new_record, warnings_of
 
-        for warning in warnings_of(plan):
-            progress.note(f"Warning: {warning}")
-        with exclusive(folder), closing(plan.executor):
+            for warning in warnings_of(plan):
+                progress.note(f"Warning: {warning}")
             remove_marks(folder)
             previous = previous_run(folder)
             record = new_record(experiment, plan, previous.record["steps"] if previous else [])
+        with closing(plan.executor):
             for number, (step, _) in enumerate(plan.steps):
                 if only in (None, step.id) and not isinstance(step, Unloaded):
-                    _run_step(plan, number, record, folder)
+                    with progress.phase(f"Working on {step.id}", step.id):
+                        _run_step(plan, number, record, folder)
                     record["warnings"] = warnings_of(plan)
             write_record(folder, record)
     return Run.open(folder)
@@ -76,9 +78,9 @@ def _run_step(plan: Plan, number: int, record: RunRecord, folder: Path) -> None:
     if plan.trainings_for(step):
         entry["models"], entry["dtype"] = models_of(workspace), pair.precision
     progress.note(step.id)
-    write_record(folder, record)
     started = time.perf_counter() - pair.loading_seconds
     try:
+        write_record(folder, record)
         outcome = _outcome(step, workspace, plan.slicing)
     except BaseException as error:
         entry["state"] = "failed" if isinstance(error, Exception) else "interrupted"

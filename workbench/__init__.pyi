@@ -1,5 +1,6 @@
 from .analysis import Analysis as Analysis
 from .core.errors import InputError as InputError
+from .core.progress import show_progress as show_progress
 from .data.contrasts import Contrast as Contrast
 from .data.problem import Problem as Problem
 from .data.problems import read_problems as read_problems

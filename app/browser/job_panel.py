@@ -71,10 +71,11 @@ def _watch(folder: Path, stage: object) -> None:
     is_from_app = Job(folder).status().is_active
     with st.container(border=True, horizontal=True, vertical_alignment="center"):
         with st.container(gap="xsmall"):
-            doing = _WAITING[status.state] if is_from_app else "Being written from a shell"
-            for text, done, total in status.tasks or [(doing, 0, None)]:
-                said = f"{text}: {done:,.0f} of {total:,.0f}" if total else f"{text}…"
-                st.progress(min(1.0, done / total) if total else 0.0, plain(said))
+            if not is_from_app:
+                where = f" on {status.host}" if status.host else ""
+                st.caption(plain(f"This run is running{where}. It was not started from this app."))
+            for line, done, total in status.tasks or [(f"{_WAITING[status.state]}…", 0, None)]:
+                st.progress(min(1.0, done / total) if total else 0.0, plain(line))
         st.button(
             "Stop",
             key=f"stop/{folder}",

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...workbench.core.errors import InputError
+from ...workbench.storage.heartbeat import HEARTBEAT, Heartbeat
+from ...workbench.storage.lock import LOCK
 from ...workbench.storage.run import JOB, RECORD, Run
-from ...workbench.storage.writer import is_being_written
 from ..jobs.job import Job, Status
 
 _DEPTH = 2
@@ -68,7 +69,11 @@ def _opened(folder: Path, modified: int) -> Run:
 def status_of(folder: Path) -> Status:
     """Of the app's last job there, unless the run has been written since, as from a shell."""
     status = Job(folder).status()
-    if status.is_active or (status.state in ("failed", "stopped") and _job_is_latest(folder)):
+    if status.is_active:
+        return status
+    if beat := Heartbeat.of_live_writer(folder):
+        return Status("running", beat.tasks, host=beat.process.host)
+    if status.state in ("failed", "stopped") and _job_is_latest(folder):
         return status
     if not (folder / RECORD).exists():
         return Status()
@@ -78,15 +83,13 @@ def status_of(folder: Path) -> Status:
         return Status()
     if states == {"done"}:
         return Status("done")
-    if is_being_written(folder):
-        return Status("running")
     return Status("failed" if "failed" in states else "stopped")
 
 
 def never_ran(folder: Path) -> bool:
     """Its job ended before there was a run, so another may take its name."""
-    is_bare = [path.name for path in folder.glob("*")] == [JOB]
-    return is_bare and not Job(folder).status().is_active
+    names = {path.name for path in folder.glob("*")}
+    return names - {LOCK, HEARTBEAT} == {JOB} and not status_of(folder).is_active
 
 
 def config_to_resume(folder: Path) -> dict[str, Any]:
@@ -114,7 +117,8 @@ def _is_run(folder: Path) -> bool:
 
 
 def _changed(folder: Path) -> int:
-    return _modified(folder / RECORD) or _modified(folder / JOB)
+    changed = _modified(folder / RECORD) or _modified(folder / JOB)
+    return changed or (_modified(folder / HEARTBEAT) if Heartbeat.of_live_writer(folder) else 0)
 
 
 def _modified(path: Path) -> int:

@@ -77,7 +77,7 @@ def _show_steps(name: str, folder: Path) -> None:
     st.subheader(plain(name), anchor=False)
     if (folder / RECORD).exists():
         run = open_run(folder)
-        st.html(markup.table(_step_table(run, status_of(folder).is_active)))
+        st.html(markup.table(_step_table(run)))
         parts.show_reproduction(run, (), ['fp.run(run.record["config"], run.folder)  # resumes it'])
     with suppress(OSError):
         if log := Job(folder).log.read_bytes()[-_LOG_BYTES:].decode(errors="replace"):
@@ -85,17 +85,15 @@ def _show_steps(name: str, folder: Path) -> None:
                 st.code(log, None, wrap_lines=True)
 
 
-def _step_table(run: Run, is_active: bool) -> pd.DataFrame:
-    entries = run.record["steps"]
-    first_unfinished = next((entry for entry in entries if entry["state"] != "done"), None)
+def _step_table(run: Run) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "step": entry["id"],
-            "kind": entry["name"],
-            "state": "running" if is_active and entry is first_unfinished else entry["state"],
-            "seconds": f"{entry['seconds']:,.0f}" if entry["state"] == "done" else None,
+            "step": step["id"],
+            "kind": step["name"],
+            "state": step["state"],
+            "seconds": f"{step['seconds']:,.0f}" if step["state"] == "done" else None,
         }
-        for entry in entries
+        for step in run.steps
     )
 
 

@@ -7,24 +7,31 @@ from typing import Annotated, Any
 import typer
 
 from ...workbench.core.errors import InputError
-from ...workbench.storage.run import Run
+from ...workbench.storage.heartbeat import Heartbeat
+from ...workbench.storage.run import RECORD, Run
 from .arguments import AsJson, Force, RunFolder
 
 
 def show(folder: RunFolder, as_json: AsJson = False) -> None:
     """Print a run's findings. The app shows their figures."""
-    stored = Run.open(folder)
+    beat = Heartbeat.of_live_writer(folder.expanduser())
+    # A new run has no record until its models have been downloaded and checked.
+    stored = None if beat and not (folder.expanduser() / RECORD).exists() else Run.open(folder)
     if as_json:
         shown = {
-            "headline": stored.headline,
-            "warnings": stored.record["warnings"],
-            "steps": stored.steps,
+            "headline": stored.headline if stored else "",
+            "warnings": stored.record["warnings"] if stored else [],
+            "steps": stored.steps if stored else [],
+            "progress": beat.as_dict() if beat else None,
         }
         print(json.dumps(shown, indent=2))
-    else:
-        from .terminal import print_findings
+        return
+    from .terminal import print_findings, running
 
+    if stored:
         print_findings(stored)
+    elif beat:
+        print(f"This run is {running(beat.as_dict())}")
 
 
 def export(

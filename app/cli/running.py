@@ -59,7 +59,7 @@ def run(
         print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
     except KeyboardInterrupt:
         print(f"Stopped. Finished work is kept: run again into {out} to resume.", file=sys.stderr)
-        raise typer.Exit(130) from None
+        raise
     print(f"\nTo see the tokens and the figures, open the app: {_command_line('app', out)}")
 
 

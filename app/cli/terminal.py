@@ -49,19 +49,30 @@ def print_findings(run: Run) -> None:
         say(f"{role + ':':<6}{model['source']}", "dim")
     for warning in run.record["warnings"]:
         say(f"Warning: {warning}", "yellow")
-    for step in run.record["steps"]:
+    live, states = run.progress, [step["state"] for step in run.steps]
+    if live and "running" not in states:
+        say(f"This run is {running(live)}", "yellow")
+    for step, state in zip(run.record["steps"], states, strict=True):
         console.print()
-        if step["state"] != "done":
-            mend = "Mend what its error named, and run" if step["state"] == "failed" else "Run"
-            say(
-                f"{step['id']}: {step['state']}. {mend} the same command again to resume.", "yellow"
-            )
+        if state != "done":
+            say(f"{step['id']}: {_unfinished(state, live)}", "yellow")
             continue
         say(f"{step['id']} ({step['seconds']:.0f} s)", "bold cyan")
         for line in _lines_of(run, step):
             say(line, bullet="  - ")
     console.print()
     say(INTERVALS, "dim")
+
+
+def running(progress: dict[str, Any]) -> str:
+    return f"running on {progress['host']} (process {progress['pid']}). {progress['line']}."
+
+
+def _unfinished(state: str, live: dict[str, Any] | None) -> str:
+    if live:
+        return running(live) if state == "running" else "pending."
+    mend = "Mend what its error named, and run" if state == "failed" else "Run"
+    return f"{state}. {mend} the same command again to resume."
 
 
 def _lines_of(run: Run, step: StepRecord) -> list[str]:

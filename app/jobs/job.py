@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import psutil
 
+from ...workbench.core.processes import is_alive
 from ...workbench.storage.files import atomic
 from ...workbench.storage.run import JOB
 
@@ -21,11 +22,13 @@ _KILLED = (
 @dataclass(frozen=True)
 class Status:
     state: State = "new"
-    tasks: list[tuple[str, float, float | None]] = field(default_factory=list)
-    """What it is doing now: descriptions, with items done and in all."""
+    tasks: list[tuple[str, int, int | None]] = field(default_factory=list)
+    """What it is doing now: lines of progress, with items done and in all."""
     error: str = ""
     process: tuple[int, float] | None = None
     """Its id and start time, since ids are used again."""
+    host: str = ""
+    """Of a run that the app did not start."""
 
     @property
     def is_active(self) -> bool:
@@ -52,7 +55,7 @@ class Job:
         status = Status(**self._read("status.json"))
         if not status.is_active:
             return status
-        if not _is_alive(status.process):
+        if not (status.process and is_alive(*status.process)):
             final = Status(**self._read("status.json"))  # It may have ended just now.
             if not final.is_active:
                 return final
@@ -82,15 +85,3 @@ class Job:
     def _write(self, name: str, value: dict[str, Any]) -> None:
         with atomic(self.folder / JOB / name, unlocked=True) as partial:
             partial.write_text(json.dumps(value), encoding="utf-8")
-
-
-def _is_alive(process: tuple[int, float] | None) -> bool:
-    if process is None:
-        return False
-    try:
-        running = psutil.Process(process[0])
-        return (
-            abs(running.create_time() - process[1]) < 2 and running.status() != psutil.STATUS_ZOMBIE
-        )
-    except psutil.Error:
-        return False

@@ -13,8 +13,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rich.progress import Progress
-
 from ...experiments.live import carry_out
 from ...workbench.core import progress
 from ...workbench.core.errors import InputError, first_line
@@ -42,7 +40,7 @@ def _run(job: Job, pairs: dict[Any, Any]) -> None:
     pid = os.getpid()
     try:
         job.report("running", pid)
-        with progress.shown() as bars, _watched(job, bars):
+        with progress.shown() as board, _watched(job, board):
             carry_out(job.request, job.folder, pairs)
     except KeyboardInterrupt:
         job.report("stopped", pid)
@@ -60,15 +58,15 @@ def _run(job: Job, pairs: dict[Any, Any]) -> None:
 
 
 @contextmanager
-def _watched(job: Job, bars: Progress) -> Iterator[None]:
-    """Publishes the bars, and turns a request to stop into Ctrl-C."""
+def _watched(job: Job, board: progress.Board) -> Iterator[None]:
+    """Publishes the progress, and turns a request to stop into Ctrl-C."""
     finished = threading.Event()
 
     def watch() -> None:
         published: list[Any] = []
         ticks_stopping = count()
         while not finished.wait(_TICK_SECONDS):
-            tasks = [(task.description, task.completed, task.total) for task in bars.tasks]
+            tasks = board.tasks()
             if tasks != published:
                 with suppress(InputError):
                     job.report("running", os.getpid(), tasks=(published := tasks))

@@ -91,7 +91,9 @@ def _step(run: Run, entry: StepRecord) -> Iterator[str]:
     step_id = entry["id"]
     yield tag("h3", "", escaped(step_id))
     if entry["state"] != "done":
-        yield markup.note(f"This step is {entry['state']}. Run the config again to resume it.")
+        resume = "" if run.progress else " Run the config again to resume it."
+        state = next(step["state"] for step in run.steps if step["id"] == step_id)
+        yield markup.note(f"This step is {state}.{resume}")
         return
     yield markup.sentences(all_findings(entry))
     yield _figures(entry["charts"])

@@ -7,6 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 from ...workbench.core.errors import InputError, first_line
+from ...workbench.core.processes import sigterm_handler_kept
 
 _LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -24,7 +25,7 @@ def require_ray() -> None:
 
 def connect(address: str | None, cpus: int) -> bool:
     """Returns whether this made the connection. One that the user has open is used as it is."""
-    with patch.dict(os.environ, {} if address else _LOCAL):
+    with patch.dict(os.environ, {} if address else _LOCAL), sigterm_handler_kept():
         import ray
 
         if ray.is_initialized():

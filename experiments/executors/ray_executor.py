@@ -18,7 +18,7 @@ from ...workbench.storage.shard_store import ShardStore
 from ...workbench.storage.shards import write_shard
 from .options import RayOptions
 from .ray_cluster import connect
-from .ray_worker import Models, Worker
+from .ray_worker import Models, Tokens, Worker
 
 _MARK = ".ray-"
 _MOST_GROUPS = 64
@@ -109,6 +109,8 @@ class RayExecutor(Executor):
                 self._idle.append(self._busy.pop(event)[0])
             elif isinstance(result := ray.get(reference), InputError):
                 raise result
+            elif isinstance(result, Tokens):
+                progress.count_tokens(result.amount)
             elif isinstance(result, str):
                 if result not in self._noted:  # Every worker and bundle would say the same.
                     self._noted.add(result)

@@ -1,6 +1,7 @@
 """One of Ray's actors. It keeps its pair loaded from one bundle of shards to the next."""
 
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from queue import SimpleQueue
@@ -17,6 +18,8 @@ from ...workbench.models.spec import ModelSpec, PairSpec
 from ...workbench.pair.model_pair import ModelPair
 from ...workbench.rollouts.executor import Shard, Work
 from ...workbench.storage.shards import write_shard
+
+_SECONDS_BETWEEN_COUNTS = 1.0
 
 
 class Models(NamedTuple):
@@ -46,6 +49,12 @@ class Models(NamedTuple):
         return pair
 
 
+class Tokens(NamedTuple):
+    """How many a worker has written or read since it last said so."""
+
+    amount: int
+
+
 class Worker:
     def __init__(self, threads: int, mark: Path) -> None:
         """It writes to the run folder itself if it can see the driver's `mark` there."""
@@ -58,8 +67,16 @@ class Worker:
         release_memory()
 
     def compute(self, models: Models, work: Work, shards: list[Shard]) -> Iterator[Any]:
-        """Notes, and each shard's index with its rows unless written; then warnings or an error."""
+        """Progress, each shard's index with its rows unless written, and warnings or an error."""
         results = SimpleQueue[Any]()
+        unreported, reported_at = 0, time.monotonic()
+
+        def add_tokens(count: int) -> None:
+            nonlocal unreported, reported_at
+            unreported += count
+            if time.monotonic() - reported_at >= _SECONDS_BETWEEN_COUNTS:
+                results.put(Tokens(unreported))
+                unreported, reported_at = 0, time.monotonic()
 
         def deliver(index: int, frame: pd.DataFrame) -> None:
             if is_shared := self._mark.exists():
@@ -71,8 +88,10 @@ class Worker:
                 if models not in self._pairs:
                     self._pairs = {models: models.opened()}
                 pair = self._pairs[models]
-                with progress.relayed(results.put):
+                with progress.relayed(results.put, add_tokens):
                     work(pair, [shard.item for shard in shards], deliver, lambda count: None)
+                if unreported:
+                    results.put(Tokens(unreported))
                 results.put(pair.warnings + fallbacks.notes)
             except Exception as error:
                 results.put(error)

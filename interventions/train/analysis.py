@@ -18,6 +18,7 @@ import pandas as pd
 
 from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core.errors import InputError
+from ...workbench.core.processes import interrupted_by_sigterm
 from ...workbench.core.values import digest
 from ...workbench.data.task import Task
 from ...workbench.findings.outcome import Outcome
@@ -147,7 +148,7 @@ def _resumable_in(out: Path, workspace: "Workspace") -> Iterator["Workspace"]:
     holds_training = folder.is_dir() or (out / PROVENANCE).exists()
     if out.is_file() or (any(out.glob("*")) and not holds_training):
         raise InputError(f"{out} holds something that `train` did not write. Give a new folder.")
-    with exclusive(folder):
+    with interrupted_by_sigterm(), exclusive(folder):
         yield Workspace(workspace.pair, workspace.task, RunSetting(store=ShardStore(folder)))
 
 

@@ -155,6 +155,7 @@ class _CheckpointMeter(TrainerCallback):
 
     def add(self, loss: float, started: float, tokens: int) -> None:
         self._since.append((loss, started, tokens))
+        progress.count_tokens_read(tokens)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance(state.global_step)

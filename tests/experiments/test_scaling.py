@@ -108,14 +108,16 @@ def test_check_estimates_a_32b_pair_from_its_configs_alone(command, tmp_path):
     assert "To fit" in command("check", config, "--memory", 80).out
 
 
-def test_a_workers_notes_and_warnings_go_to_its_driver(llama, tmp_path):
+def test_a_workers_notes_tokens_and_warnings_go_to_its_driver(llama, tmp_path):
     def work(pair, items, deliver, advance):
         progress.note("Out of memory.")
         pair.warn("It is slow.")
+        progress.count_tokens(3)
+        progress.count_tokens(4)
 
     worker = ray_worker.Worker(torch.get_num_threads(), tmp_path / "mark")
     said = worker.compute(ray_worker.Models.of(llama.pair), work, [])
-    assert list(said) == ["Out of memory.", "  It is slow.", ["It is slow."]]
+    assert list(said) == ["Out of memory.", "  It is slow.", (7,), ["It is slow."]]
 
 
 def test_a_profiles_bar_moves_within_a_shard_and_ends_at_its_size(llama, make_task, monkeypatch):

@@ -135,6 +135,7 @@ def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
             progress.note(f"  Out of memory. Scoring {len(rows) // 2:,} responses in a pass.")
             waiting += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
             continue
+        progress.count_tokens_read(sum(len(responses[row]) for row in rows))
         contexts = [path[len(prompts[r]) - 1 :] for r, path in zip(rows, tree.paths, strict=True)]
         pairs = [np.concatenate(contexts), np.concatenate([responses[row] for row in rows])]
         distinct, pair_at = np.unique(pairs, axis=1, return_inverse=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, first_line, suggest
+from .heartbeat import Heartbeat
 from .migration import migrated
 from .record import RunRecord
 
@@ -56,13 +57,34 @@ class Run:
 
     @property
     def steps(self) -> list[dict[str, Any]]:
-        """Each step's `id`, `name`, `state`, `seconds`, `summary`, `findings` and `files`."""
+        """Each step's `id`, `name`, `state`, `seconds`, `summary`, `findings` and `files`.
+
+        The `state` of a step that a process is working on now is `running`.
+        """
         keys = ("id", "name", "state", "seconds", "summary", "findings")
+        states = self._states()
         return [
             {key: value for key, value in step.items() if key in keys}
+            | {"state": states[step["id"]]}
             | {"files": [str(self.folder / file) for file in step["files"]]}
             for step in self.record["steps"]
         ]
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        """What the process that is writing the run is doing now, or None if there is none."""
+        beat = Heartbeat.of_live_writer(self.folder)
+        return beat.as_dict() if beat else None
+
+    def _states(self) -> dict[str, str]:
+        states: dict[str, str] = {step["id"]: step["state"] for step in self.record["steps"]}
+        unfinished = [step_id for step_id, state in states.items() if state != "done"]
+        if unfinished and (live := Heartbeat.of_live_writer(self.folder)):
+            # The record has each earlier step's end before the next beat says so.
+            states[live.step if live.step in unfinished else unfinished[0]] = "running"
+        elif unfinished and Heartbeat.read(self.folder) and states[unfinished[0]] == "pending":
+            states[unfinished[0]] = "interrupted"  # It was killed with no time to say so.
+        return states
 
     @property
     def headline(self) -> str:

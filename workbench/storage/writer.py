@@ -2,29 +2,32 @@
 
 import json
 import math
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from ..core import progress
 from ..core.errors import InputError
-from ..core.values import digest
-from .files import atomic
+from . import heartbeat
+from .files import atomic, remove_leftovers
+from .heartbeat import HEARTBEAT, Heartbeat
+from .lock import LOCK, is_locked, locked, taken
 from .record import RunRecord
-from .run import FORMAT_VERSION, JOB, RECORD, Run
+from .run import FORMAT_VERSION, JOB, LIVE, RECORD, Run
 
-_LOCK = ".lock"
+_ANY_SHARD = f"shards/*/{'[0-9a-f]' * 24}.parquet"
 
 
 def previous_run(folder: Path) -> Run | None:
     """The run that a folder holds, or None if it is free. Raises if it holds anything else."""
     if (folder / RECORD).exists():
         return Run.open(folder)
-    lock_files = {_LOCK, JOB, f".{RECORD}.partial"}
-    if any(folder.glob(f"shards/*/{'[0-9a-f]' * len(digest())}.parquet")):
+    lock_files = {LOCK, JOB, HEARTBEAT, f".{HEARTBEAT}.partial", f".{RECORD}.partial"}
+    if any(folder.glob(_ANY_SHARD)):
         return None  # A run that has lost its record.
     if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - lock_files):
         raise InputError(
@@ -36,31 +39,51 @@ def previous_run(folder: Path) -> Run | None:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """The operating system drops this lock when its process dies, so it is never stale."""
-    lock = FileLock(folder / _LOCK, timeout=0.25)  # `is_being_written` holds it for a moment.
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(
-            f"Another forkpoint process is writing to {folder}. Wait for it, or use another --out."
-        ) from error
-    except OSError as error:
-        raise InputError(
-            f"{folder} cannot be written ({error.strerror}). Use another --out."
-        ) from error
-    try:
+    """Hold a folder, and clear away what a killed writer has left in it."""
+    with locked(folder):
+        _require_silence(folder)
+        remove_leftovers(folder, passed_over=(LIVE, JOB))  # These have writers of their own.
         yield
-    finally:
-        lock.release()
+
+
+@contextmanager
+def writing_run(folder: Path) -> Iterator[None]:
+    """Hold a run's folder, and show the progress on stderr and to its readers.
+
+    A run that ends before it has a record, as on a mistake in its config, leaves nothing.
+    """
+    previous_run(folder)
+    created = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
+    with progress.shown() as board, exclusive(folder):
+        try:
+            with heartbeat.beating(folder, board):
+                yield
+        finally:
+            if not (folder / RECORD).exists():
+                with suppress(OSError):
+                    (folder / LOCK).unlink()
+                    for path in created:
+                        path.rmdir()
+
+
+def _require_silence(folder: Path) -> None:
+    """Another machine's lock may not reach this one, so its heartbeat has to have stopped."""
+    last = Heartbeat.read(folder)
+    if last is None or last.process.is_here:
+        return
+    silence = min(max(0, time.time() - last.time), heartbeat.SILENT_SECONDS)
+    deadline = time.monotonic() + heartbeat.SILENT_SECONDS - silence
+    with progress.task(f"Waiting to see that the run on {last.process.host} has ended"):
+        while time.monotonic() < deadline:
+            time.sleep(heartbeat.SECONDS_BETWEEN_BEATS / 4)
+            if (latest := Heartbeat.read(folder)) is None:
+                return
+            if latest != last:
+                raise taken(folder, f" on {latest.process.host}")
 
 
 def is_being_written(folder: Path) -> bool:
-    try:
-        with FileLock(folder / _LOCK, timeout=0.05):
-            return False
-    except OSError as error:
-        return isinstance(error, Timeout)
+    return Heartbeat.of_live_writer(folder) is not None or is_locked(folder)
 
 
 def write_record(folder: Path, record: RunRecord) -> None:
