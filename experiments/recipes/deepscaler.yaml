@@ -8,7 +8,7 @@ pair:
 
 problems: {dataset: HuggingFaceH4/aime_2024, split: train}
 
-prompt: boxed
+prompt: deepscaler
 
 sampling: {samples: 16, temperature: 0.6, top_p: 0.95, max_new_tokens: 32768, seed: 0}
 

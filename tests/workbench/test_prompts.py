@@ -47,6 +47,9 @@ def test_named_prompts_keep_their_published_wording(with_bos):
         == "Question:\nIs {x} 2?\nAnswer:\nLet's think step by step.\n"
     )
     assert {"Question:", "Answer:", "</s>"} <= set(abel.stop)
+    assert " Let's think step by step and output the final answer within \\boxed{}." in rendered(
+        fp.Prompt(name="deepscaler"), with_bos
+    )
     assert rendered(fp.Prompt(name="boxed"), with_bos).endswith(
         "[user]Is {x} 2? Please reason step by step, "
         "and put your final answer within \\boxed{}.[assistant]"

@@ -38,6 +38,11 @@ NAMED_PROMPTS: dict[str, dict[str, Any]] = {
         "chat": True,
     },
     "boxed": {"template": f"{QUESTION} {_STEP_BY_STEP}", "chat": True},
+    "deepscaler": {
+        "template": "{question} Let's think step by step and output the final answer within "
+        "\\boxed{}.",
+        "chat": True,
+    },
     "reasonmaxxer": {
         "template": "Solve the following math problem step by step. Put your final answer in "
         "\\boxed{}.\n\nProblem: {question}\n\nSolution:",
