@@ -56,7 +56,8 @@ class EarlierAsking:
 
 
 def outdated_warnings(engine: int, pair: "ModelPair") -> list[str]:
-    from ..workbench.models.model import has_sinks, rope_switch_of
+    from ..workbench.models.model import has_sinks
+    from ..workbench.models.rope import rope_switch_of
 
     if engine > 1:
         return []

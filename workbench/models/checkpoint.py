@@ -20,6 +20,7 @@ from ..core.errors import InputError, first_line
 from ..core.values import digest, listed
 from . import verl
 from .location import is_hub_id
+from .rope import rope_settings
 from .spec import ModelSpec
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -108,7 +109,7 @@ class Checkpoint:
     @cached_property
     def tokenizer(self) -> Any:
         """The checkpoint's own tokenizer, or None if it was saved without one."""
-        for folder in (self.folder, self.folder.parent / "huggingface", self.root):
+        for folder in (self.folder, verl.tokenizer_folder(self.folder), self.root):
             if any((folder / name).exists() for name in _TOKENIZER_FILES):
                 try:
                     return AutoTokenizer.from_pretrained(
@@ -146,6 +147,20 @@ class Checkpoint:
     @property
     def parameter_count(self) -> int:
         return self.skeleton.num_parameters()
+
+    @property
+    def declared_length(self) -> int | None:
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
+    @property
+    def context_length(self) -> int | None:
+        """YaRN stretches the context, though configs often go on declaring the original one."""
+        stretched = [
+            int(rope["factor"] * rope["original_max_position_embeddings"])
+            for rope in rope_settings(self.config, "yarn")
+            if rope.get("factor")
+        ]
+        return self.declared_length and max([self.declared_length, *stretched])
 
     @property
     def end_tokens(self) -> set[int]:

@@ -16,7 +16,8 @@ _STEPS = [
     re.compile(f"(?:checkpoint|ckpt|iter|iteration){_NUMBER}", re.IGNORECASE),
     re.compile(f"(?:^|/){_NUMBER}$", re.IGNORECASE),
 ]
-# verl's weights lie two folders below the one that names the step.
+# verl's weights lie two folders below the one that names the step, not counting Megatron's own.
+_MEGATRON_EXPORT = re.compile(r"[/\\]model[/\\]huggingface([/\\]adapter)?[/\\]?$")
 _FOLDERS_SEARCHED = 3
 
 
@@ -36,7 +37,7 @@ def spelt_out(given: Any, folder: Path, usual_path: str | None) -> Iterator[Any]
 
 def steps_in(names: Sequence[str]) -> list[int | None]:
     """The step in each name. A folder that all of them share names none."""
-    paths = [re.split(r"[/\\@]", name) for name in names]
+    paths = [re.split(r"[/\\@]", _MEGATRON_EXPORT.sub("", name)) for name in names]
     shared = _shared_folder_count(paths) if len(set(names)) > 1 else 0
     return [_step_in("/".join(parts[shared:][-_FOLDERS_SEARCHED:])) for parts in paths]
 

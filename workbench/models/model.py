@@ -14,6 +14,7 @@ from torch import Tensor
 from ..core.errors import InputError
 from .devices import kv_bytes_per_token, send
 from .layout import Layout, find_layout
+from .rope import rope_switch_of
 from .unembedding import unembed
 
 Batches = Literal["any", "equal", "none"]
@@ -124,15 +125,6 @@ class Model:
     def shared_weight_copy(self) -> Any:
         """A second module over the same weights, for libraries that rewire what they wrap."""
         return copy.deepcopy(self.module, {id(p): p for p in self.module.parameters()})
-
-
-def rope_switch_of(config: Any) -> int | None:
-    """With LongRoPE, the length past which every position of an input is rotated otherwise."""
-    rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
-    for settings in (rope, *rope.values()):  # They may be given for each kind of layer.
-        if isinstance(settings, dict) and settings.get("rope_type") == "longrope":
-            return settings["original_max_position_embeddings"]
-    return None
 
 
 def has_sinks(module: torch.nn.Module) -> bool:

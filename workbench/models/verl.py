@@ -9,24 +9,30 @@ from ..core.errors import InputError
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _ADAPTER = "lora_adapter"
 _META = "lora_train_meta.json"
+_EXPORTS = ("huggingface", "model/huggingface")
+_MARKS = {
+    "megatron": ("dist_ckpt", "model/dist_ckpt", "model/mp_rank_*", "ckpt_contents.json"),
+    "fsdp": ("fsdp_config.json", "model_world_size_*_rank_*.pt"),
+}
 
 
 def model_within(folder: Path, is_base: bool) -> Path:
     """The folder that holds the trained weights. For any other layout, that is `folder`."""
-    actor = folder / "actor" if (folder / "actor").is_dir() else folder
-    if folder.name == "huggingface" and _is_actor(folder.parent):
-        actor = folder.parent
-    places = folder, actor, actor / "huggingface"
+    actor = _actor_of(folder)
+    exports = [actor / name for name in _EXPORTS]
+    places = folder, actor, *exports
     whole = [place for place in places if any((place / name).exists() for name in _WEIGHTS)]
     adapters = [
         place / _ADAPTER for place in places if (place / _ADAPTER / "adapter_config.json").exists()
     ]
     # Where there is an adapter, the whole weights beside it are the untrained base's.
     candidates = whole + adapters if is_base else adapters + whole
+    # Megatron exports a LoRA in place of the whole weights.
+    exported = [place / "adapter" for place in exports]
+    candidates += [place for place in exported if (place / "adapter_config.json").exists()]
     if candidates:
         return candidates[0]
-    if _is_actor(actor):
-        backend = "megatron" if (actor / "dist_ckpt").exists() else "fsdp"
+    if backend := _backend(actor):
         flags = ["--local_dir", str(actor), "--target_dir", str(actor.parent / "merged")]
         raise InputError(
             f"{actor} holds verl's pickled shards, which are not loaded, and no whole weights. "
@@ -50,6 +56,24 @@ def trained_alpha(adapter: Path) -> float | None:
     return None
 
 
-def _is_actor(folder: Path) -> bool:
-    marks = ("fsdp_config.json", "model_world_size_*_rank_*.pt", "dist_ckpt")
-    return any(any(folder.glob(mark)) for mark in marks)
+def tokenizer_folder(model: Path) -> Path:
+    """Where verl keeps the tokenizer that goes with an adapter."""
+    is_exported = (model.parent.name, model.name) == ("huggingface", "adapter")
+    return model.parent if is_exported else model.parent / "huggingface"
+
+
+def _actor_of(folder: Path) -> Path:
+    if (folder / "actor").is_dir():
+        return folder / "actor"
+    for inner in ("model/huggingface", "huggingface", "model"):
+        if folder.match(inner) and _backend(actor := folder.parents[inner.count("/")]):
+            return actor
+    return folder
+
+
+def _backend(actor: Path) -> str | None:
+    """What wrote an actor's folder, or None for any other folder."""
+    for backend, marks in _MARKS.items():
+        if any(any(actor.glob(mark)) for mark in marks):
+            return backend
+    return None

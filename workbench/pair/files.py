@@ -12,7 +12,7 @@ from ..models.devices import choose_device
 from ..models.layout import Layout, find_layout
 from ..models.spec import ModelSpec, PairSpec
 from ..weights.editing import find_model
-from .shared_vocabulary import SharedVocabulary, config_values
+from .shared_vocabulary import SharedVocabulary
 
 
 class PairFiles:
@@ -43,8 +43,12 @@ class PairFiles:
 
     @cached_property
     def context_length(self) -> int:
-        lengths = config_values(self.members.values(), "max_position_embeddings")
-        return min(lengths, default=sys.maxsize)
+        return min(member.context_length or sys.maxsize for member in self.members.values())
+
+    @cached_property
+    def declared_length(self) -> int:
+        """The context before YaRN stretches it."""
+        return min(member.declared_length or sys.maxsize for member in self.members.values())
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:

@@ -120,17 +120,18 @@ def _configs(base: Checkpoint, rl: Checkpoint) -> Iterator[Check]:
             return Check(name, in_base, in_rl)
         return Check(name, in_base, in_rl, "warning", note)
 
+    def values(key: str) -> tuple[Any, Any]:
+        in_base, in_rl = (model.config.get_text_config() for model in (base, rl))
+        return getattr(in_base, key, None), getattr(in_rl, key, None)
+
     note = "The architectures differ, so the pair can be profiled and sampled but not patched."
     yield compare("architecture", shape(base), shape(rl), note)
-    for name, key, note in (
-        ("rope", "rope_parameters", "RoPE differs, so some divergence is not from the weights."),
-        ("context_length", "max_position_embeddings", "The shorter context limits both models."),
-        ("tied_weights", "tie_word_embeddings", "Only one model ties its embeddings."),
-    ):
-        in_base, in_rl = (
-            getattr(model.config.get_text_config(), key, None) for model in (base, rl)
-        )
-        yield compare(name, in_base, in_rl, note)
+    note = "RoPE differs, so some divergence is not from the weights."
+    yield compare("rope", *values("rope_parameters"), note)
+    note = "The shorter context limits both models."
+    yield compare("context_length", base.context_length, rl.context_length, note)
+    note = "Only one model ties its embeddings."
+    yield compare("tied_weights", *values("tie_word_embeddings"), note)
 
 
 def _precision(choice: DtypeChoice, base: Checkpoint, rl: Checkpoint) -> Check:

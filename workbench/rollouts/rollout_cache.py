@@ -224,7 +224,8 @@ class RolloutCache:
         return [prompts, *self._how_sampled(), policy.name, self.pair.fingerprint(*policy.roles)]
 
     def _how_sampled(self) -> list[Any]:
-        ends = [self.task.prompt.stop, sorted(self.pair.end_tokens), self.pair.context_length]
+        context = self.task.context_key(self.pair)
+        ends = [self.task.prompt.stop, sorted(self.pair.end_tokens), context]
         return [self.task.sampling.unbatched, ends]
 
     def _graded(
