@@ -116,7 +116,7 @@ class Train(TrainOptions, TrainingAnalysis):
         inputs = [pair.fingerprint(*self.roles), options, hash_examples(data.problems)]
         inputs += ["reward"] * (workspace.task.grading.outcome == "reward")
         name = digest(inputs, validation_task.fingerprint(pair))
-        checkpoints = CheckpointFolder(out / _WORK_FOLDER / name)
+        checkpoints = CheckpointFolder(out / _WORK_FOLDER / name, self.stops(len(data.problems)))
         if not checkpoints.is_finished():
             from .trainer import train_and_validate
 

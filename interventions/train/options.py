@@ -1,5 +1,6 @@
 """The options of a training, which the losses and the trainer read."""
 
+import math
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -62,6 +63,12 @@ class TrainOptions(Value):
     @property
     def roles(self) -> tuple[str, ...]:
         return ("base", "rl") if self.distils or self.gate.needs_rl else ("base",)
+
+    def stops(self, problems: int) -> list[int]:
+        """The steps after which to validate and save. The last ends the training."""
+        steps = math.ceil(self.epochs * math.ceil(problems / self.problems_per_step))
+        count = min(steps, self.checkpoints)
+        return [math.ceil(steps * number / count) for number in range(1, count + 1)]
 
     def split(self, task: Task) -> tuple[Task, Task]:
         """To train on, and to validate on. A question's hash decides, so file order does not."""

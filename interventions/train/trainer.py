@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from ...workbench.models.model import Model
 from ...workbench.pair.model_pair import ModelPair
 from ...workbench.rollouts.generation import roll_out
 from ...workbench.stats import scores
+from ...workbench.storage.files import writing
 from .checkpoints import CheckpointFolder
 from .examples import TrainingExample
 from .losses import learn
@@ -51,9 +51,8 @@ def train_and_validate(
         score = Measure.of(rollouts).value(scores.accuracy(rollouts).value)
         progress.note(f"  Step {step}: {score} on validation")
 
-    checkpoints.mark_unfinished()
     reference = pair.model("rl" if options.distils else "base")
-    _fit(student, reference, problems, options, checkpoints.trainer_state, seed, validate)
+    _fit(student, reference, problems, options, checkpoints, seed, validate)
     checkpoints.mark_finished()
 
 
@@ -62,14 +61,14 @@ def _fit(
     reference: Model,
     problems: Sequence[Sequence[TrainingExample]],
     options: TrainOptions,
-    folder: Path,
+    checkpoints: CheckpointFolder,
     seed: int,
     on_checkpoint: OnCheckpoint,
 ) -> None:
-    """Goes on from the last whole checkpoint in `folder`."""
-    steps = math.ceil(options.epochs * math.ceil(len(problems) / options.problems_per_step))
+    """Goes on from the last of the `checkpoints` that is intact."""
+    steps, resume_point = checkpoints.stops[-1], checkpoints.resume_point()
     settings = _OnOneDevice(
-        output_dir=str(folder),
+        output_dir=str(checkpoints.trainer_state),
         max_steps=steps,
         per_device_train_batch_size=options.problems_per_step,
         learning_rate=options.learning_rate,
@@ -85,9 +84,8 @@ def _fit(
         dataloader_pin_memory=False,
         seed=seed,
     )
-    stops = {math.ceil(steps * n / options.checkpoints) for n in range(1, options.checkpoints + 1)}
     with progress.task(f"Training for {counted(steps, 'step')}", steps) as advance:
-        meter = _CheckpointMeter(stops, on_checkpoint, advance)
+        meter = _CheckpointMeter(checkpoints, on_checkpoint, advance)
 
         def step(numbers: list[int]) -> float:
             student.set_learning(True)
@@ -104,17 +102,10 @@ def _fit(
             )
             return loss
 
-        trainer = _ProblemTrainer(step, student.tuned, settings, len(problems))
-        trainer.add_callback(meter)
-        with torch.inference_mode(False), torch.enable_grad():
-            trainer.train(resume_from_checkpoint=last_whole_checkpoint(folder))
-
-
-def last_whole_checkpoint(folder: Path) -> str | None:
-    """The trainer writes its state last, so a checkpoint without all of it was cut short."""
-    states = folder.glob("checkpoint-*/trainer_state.json")
-    whole = [str(state.parent) for state in states if state.read_bytes().endswith(b"\n}\n")]
-    return max(whole, key=lambda path: int(path.rpartition("-")[2]), default=None)
+        with writing(checkpoints.trainer_state), torch.inference_mode(False), torch.enable_grad():
+            trainer = _ProblemTrainer(step, student.tuned, settings, len(problems))
+            trainer.add_callback(meter)
+            trainer.train(resume_from_checkpoint=resume_point)
 
 
 class _OnOneDevice(TrainingArguments):
@@ -145,12 +136,15 @@ class _ProblemTrainer(Trainer):
 
 
 class _CheckpointMeter(TrainerCallback):
-    """Totals the steps since the last checkpoint, and makes one at each of the `stops`."""
+    """Totals the steps since the last checkpoint, and makes one at each of the stops."""
 
     def __init__(
-        self, stops: set[int], on_checkpoint: OnCheckpoint, advance: Callable[[int], None]
+        self,
+        checkpoints: CheckpointFolder,
+        on_checkpoint: OnCheckpoint,
+        advance: Callable[[int], None],
     ) -> None:
-        self._stops, self._on_checkpoint, self._advance = stops, on_checkpoint, advance
+        self._checkpoints, self._on_checkpoint, self._advance = checkpoints, on_checkpoint, advance
         self._since: list[tuple[float, float, int]] = []
 
     def add(self, loss: float, started: float, tokens: int) -> None:
@@ -162,8 +156,11 @@ class _CheckpointMeter(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._advance(1)
-        if state.global_step in self._stops:
+        if state.global_step in self._checkpoints.stops:
             losses, starts, tokens = zip(*self._since, strict=True)
             spent = {"seconds": time.perf_counter() - starts[0], "tokens": sum(tokens)}
             self._on_checkpoint(state.global_step, {"loss": sum(losses) / len(losses)} | spent)
             self._since, control.should_save = [], True
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._checkpoints.seal_trainer_state(state.global_step)
