@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import Field
 
 from ..workbench.analysis import GradedAnalysis, NothingToAnalyse
+from ..workbench.core import limits
 from ..workbench.core.errors import InputError, counted
 from ..workbench.data.task import Task
 from ..workbench.engine.policy import Policy
@@ -88,7 +89,7 @@ class ForksResult(NamedTuple):
 class Forks(DecisionAnalysis, GradedAnalysis):
     topic: ClassVar[str] = "Decisions"
 
-    samples: int = Field(_SAMPLES, ge=1)
+    samples: int = Field(_SAMPLES, ge=1, le=limits.SAMPLES)
     """Continuations in each of the four cells."""
 
     def check(self, workspace: "Workspace") -> None:

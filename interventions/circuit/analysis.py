@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pandas as pd
 from pydantic import Field
 
+from ...workbench.core import limits
 from ...workbench.findings.outcome import Outcome
 from ...workbench.models.site import Site
 from ...workbench.rollouts.cases import Cases, CaseSource
@@ -41,7 +42,7 @@ class Circuit(EffectOptions):
     """How many of the screened sites to patch exactly."""
     threshold: float = Field(0.02, ge=0)
     """The least size of a node's or an edge's effect."""
-    controls: int = Field(16, ge=1)
+    controls: int = Field(16, ge=1, le=limits.SAMPLES)
     """Random sets of each size."""
 
     def check(self, workspace: "Workspace") -> None:

@@ -16,7 +16,8 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.analysis import TrainingAnalysis
-from ...workbench.core.errors import InputError, require_counts
+from ...workbench.core import limits
+from ...workbench.core.errors import InputError, require_between, require_counts
 from ...workbench.data.task import Task
 from ...workbench.engine.gate import Gate
 from ...workbench.findings.outcome import Outcome
@@ -63,7 +64,7 @@ class Export(TrainingAnalysis):
     """The share of their rollouts to keep."""
     verify: int = Field(0, ge=0, strict=True)
     """Fork at this many decisions, and keep only those that measurably change the outcome."""
-    verify_samples: int = Field(_VERIFY_SAMPLES, ge=1)
+    verify_samples: int = Field(_VERIFY_SAMPLES, ge=1, le=limits.SAMPLES)
     """Continuations on each side of such a fork."""
 
     @property
@@ -183,4 +184,5 @@ def verify(
 
     # The step has other names for these, and takes 0 decisions to mean no verifying.
     require_counts(decisions=decisions, samples=samples)
+    require_between("samples", samples, 1, limits.SAMPLES)
     return gather_evidence(Workspace(pair, task), corrections, gate, decisions, samples)

@@ -20,6 +20,7 @@ import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from ...workbench.analysis import Analysis
+from ...workbench.core import limits
 from ...workbench.core.errors import InputError
 from ...workbench.core.values import listed
 from ...workbench.data.formulas import variants_of
@@ -71,9 +72,9 @@ class Memorisation(Analysis):
         (0, 0.2, 0.5, 1.5, 2, 3), min_length=1
     )
     """What steering multiplies the neurons by."""
-    variants: int = Field(4, ge=1)
+    variants: int = Field(4, ge=1, le=limits.SAMPLES)
     """How many times each problem's numbers are redrawn."""
-    completions: int = Field(32, ge=2)
+    completions: int = Field(32, ge=2, le=limits.SAMPLES)
     """For Min-kNN distance."""
 
     def check(self, workspace: "Workspace") -> None:

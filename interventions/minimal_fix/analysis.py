@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import Field
 
 from ...workbench.analysis import GradedAnalysis
+from ...workbench.core import limits
 from ...workbench.core.errors import InputError
 from ...workbench.data.readers.rollout_reader import MARK
 from ...workbench.data.task import Task
@@ -42,7 +43,7 @@ class MinimalFix(GradedAnalysis):
     """Of the problems that the base fails and RL solves, fix only the first this many."""
     max_replays: int = Field(_MAX_REPLAYS, ge=1)
     """A problem's search ends with the round that reaches this."""
-    confirm: int = Field(_CONFIRM, ge=1)
+    confirm: int = Field(_CONFIRM, ge=1, le=limits.SAMPLES)
     """Sampled continuations with each fix, and without it."""
 
     @property

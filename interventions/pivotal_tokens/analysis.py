@@ -13,6 +13,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.analysis import GradedAnalysis, policy_option
+from ...workbench.core import limits
 from ...workbench.core.errors import InputError, counted, require_columns
 from ...workbench.data.task import Task
 from ...workbench.findings.outcome import Outcome
@@ -43,11 +44,11 @@ class PivotalTokens(GradedAnalysis):
     """The model that writes the responses, and continues their prefixes."""
     rollouts: int = Field(8, ge=1)
     """How many responses to search: those to the problems with a pass rate nearest one half."""
-    samples: int = Field(_SAMPLES, ge=1)
+    samples: int = Field(_SAMPLES, ge=1, le=limits.SAMPLES)
     """Continuations of each prefix, while searching."""
     threshold: float = Field(_THRESHOLD, ge=0.001, le=1)
     """The least change in the chance of success."""
-    confirm: int = Field(_CONFIRM, ge=1)
+    confirm: int = Field(_CONFIRM, ge=1, le=limits.SAMPLES)
     """Fresh continuations on each side of a token that the search finds."""
 
     @property

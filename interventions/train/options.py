@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from ...workbench.core import limits
 from ...workbench.core.errors import InputError
 from ...workbench.core.values import Value
 from ...workbench.data.problems import question_key
@@ -20,7 +21,7 @@ class TrainOptions(Value):
     # Their dump, defaults included, names the folder that a training resumes from.
     method: TrainMethod = "reasonmaxxer"
     """The loss."""
-    samples: int | None = Field(None, ge=1)
+    samples: int | None = Field(None, ge=1, le=limits.SAMPLES)
     """Responses to each training problem: by default 8 of the base's, or 2 of RL's."""
     gate: Gate = Gate(entropy="p50")
     """As for `export`. Not for `kl_lora`."""
@@ -32,19 +33,19 @@ class TrainOptions(Value):
     """The weight of KL(base || trained) off the gate."""
     bounded: bool = True
     """Stop lowering a token as it vanishes. The recipe's own ln p has no floor."""
-    rank: int = Field(32, ge=1)
+    rank: int = Field(32, ge=1, le=limits.LORA_RANK)
     """The LoRA's, whose alpha is twice that."""
     modules: Literal["attention", "all"] = "all"
     """Where the LoRA goes."""
     learning_rate: float = Field(2e-4, gt=0)
     """The optimiser's."""
-    epochs: float = Field(1, gt=0)
+    epochs: float = Field(1, gt=0, le=limits.SAMPLES)
     """Passes over the data."""
     problems_per_step: int = Field(1, ge=1)
     """The batch."""
     validation: float = Field(0.2, gt=0)
     """The problems to set aside: below 1 a share, of at most 200, and otherwise a count."""
-    validation_samples: int = Field(4, ge=1)
+    validation_samples: int = Field(4, ge=1, le=limits.SAMPLES)
     """Responses to each validation problem."""
     checkpoints: int = Field(4, ge=1)
     """How often to validate and save, evenly spaced."""

@@ -15,6 +15,7 @@ import pandas as pd
 from pydantic import Field
 
 from ...workbench.analysis import Analysis, policy_option
+from ...workbench.core import limits
 from ...workbench.core.errors import InputError, counted, require_columns
 from ...workbench.data.task import Task
 from ...workbench.findings.measure import Measure
@@ -50,9 +51,9 @@ class StepPotential(Analysis):
     """The text that ends a step."""
     probe: str = _PROBE
     """The text that asks for the answer."""
-    samples: int = Field(_SAMPLES, ge=1)
+    samples: int = Field(_SAMPLES, ge=1, le=limits.SAMPLES)
     """Guesses after each step."""
-    max_steps: int = Field(_MAX_STEPS, ge=1)
+    max_steps: int = Field(_MAX_STEPS, ge=1, le=limits.SAMPLES)
     """Of a response with more steps, take this many, evenly spaced."""
 
     @property

@@ -1,4 +1,4 @@
-"""Limits on what is read. Real files are far within them; past one, reading stops at once."""
+"""Limits on files and options. Real ones are far within them; past one, work stops at once."""
 
 from typing import Any
 
@@ -9,6 +9,18 @@ NESTING = 100
 CONFIG_BYTES = 1 << 20
 CONFIG_VALUES = 100_000
 """With every alias written out."""
+BLANK_LINES = 1_100_000
+"""Just over the rows of a spreadsheet, which may save them all."""
+EXPANSION = 400
+"""Of a gzip file. Text that repeats long prompts reaches about 100."""
+WHOLE_NUMBER = 10**15
+"""For any option but a seed. Every library's integers and floats hold it."""
+SAMPLES = 100_000
+"""For options that say how often to repeat something, such as the responses to one problem."""
+RESPONSES = 10_000_000
+"""From one policy, which are all held in memory."""
+LORA_RANK = 4096
+WORKERS = 4096
 
 
 def row_too_large(place: str) -> InputError:

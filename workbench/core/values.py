@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from . import limits
 from .errors import InputError, suggest
 
 
@@ -43,6 +44,24 @@ class Value(BaseModel):
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
         return given
 
+    @model_validator(mode="after")
+    def _sane_numbers(self) -> Self:
+        # What the options of a user's analysis mean is the user's to say.
+        if type(self).__module__.startswith(f"{__name__.partition('.')[0]}."):
+            for key in self.model_fields_set - {"seed"}:
+                if _is_huge(getattr(self, key)):
+                    raise ValueError(
+                        f"`{key}` is past {limits.WHOLE_NUMBER:,}, the limit for a whole number. "
+                        "Give a smaller one, or leave it out."
+                    )
+        return self
+
+
+def _is_huge(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_is_huge, value))
+    return isinstance(value, int) and abs(value) > limits.WHOLE_NUMBER
+
 
 class PathValue(Value):
     """One with a `path`, which may be given bare."""
@@ -65,6 +84,8 @@ def explain(error: ValidationError, place: str = "", whole: str = "the config") 
         "model_type": "should be a mapping, such as {key: value}",
         "tuple_type": "should be a list",
     }
+    if first["type"] == "less_than_equal" and (most := first["ctx"]["le"]) >= 1000:
+        wanted["less_than_equal"] = f"the limit is {most:,.0f}. Give a smaller number"
     advice = wanted.get(first["type"], first["msg"].removeprefix("Input "))
     return f"`{key}` is {first['input']!r:.80}, and {advice[0].lower()}{advice[1:]}."
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from ..core import limits
 from ..core.errors import InputError
 from ..core.values import digest
 from ..engine.settings import Sampling
@@ -54,6 +55,12 @@ class Task:
                 "A task needs a list of one `Problem` or more, as `read_problems` gives."
             )
         object.__setattr__(self, "problems", tuple(self.problems))
+        if (responses := len(self.problems) * self.sampling.samples) > limits.RESPONSES:
+            raise InputError(
+                f"{self.sampling.samples:,} samples of {len(self.problems):,} problems are "
+                f"{responses:,} responses, and the limit is {limits.RESPONSES:,}. Lower `samples` "
+                "or `problems.limit`."
+            )
         repeated, count = Counter(problem.id for problem in self.problems).most_common(1)[0]
         if count > 1:
             raise InputError(f"{count} problems have the id '{repeated}'. Give each its own.")

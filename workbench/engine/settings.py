@@ -2,13 +2,14 @@
 
 from pydantic import Field
 
+from ..core import limits
 from ..core.values import Value
 
 
 class Sampling(Value):
     """How responses are drawn. A checkpoint's own generation defaults are never used."""
 
-    samples: int = Field(4, ge=1)
+    samples: int = Field(4, ge=1, le=limits.SAMPLES)
     """Responses to each problem, from each policy."""
     temperature: float = Field(0.6, ge=0)
     """0 decodes greedily."""

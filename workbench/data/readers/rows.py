@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import math
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,6 +26,7 @@ IsHeader = Callable[[set[str]], bool]
 """Whether a row with fields of these names would be one of those that are wanted."""
 
 _PEEK = 1 << 16
+_ALWAYS_UNZIPPED = 1 << 20
 _WRAPPERS = ("records", "data", "problems", "results", "rollouts")
 """Lists under these names are streamed. Others are found once their document has been read."""
 _ALSO_OF_DOCUMENTS = {"instruction", "input", "inputs", "content"}
@@ -67,7 +69,9 @@ def read_rows(
             elif magic == b"PK\x03\x04":
                 raise InputError(f"{path} is a workbook or an archive. Save it as CSV or JSONL.")
             else:
-                stream: Any = gzip.GzipFile(fileobj=file) if magic[:2] == b"\x1f\x8b" else file
+                stream: Any = (
+                    io.BufferedReader(_Unzipped(path, file)) if magic[:2] == b"\x1f\x8b" else file
+                )
                 yield from _text_rows(path, _decoded(stream), is_header, report)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
@@ -75,6 +79,26 @@ def read_rows(
         raise InputError(
             f"{path} cannot be read ({first_line(error)}). Give a whole, readable file."
         ) from error
+
+
+class _Unzipped(io.RawIOBase):
+    """A gzip file's bytes, for as long as they grow no faster than real text does."""
+
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._file, self._gzip = path, file, gzip.GzipFile(fileobj=file)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = self._gzip.readinto(buffer)
+        packed = self._file.tell() if self._file.seekable() else math.inf
+        if self._gzip.tell() > _ALWAYS_UNZIPPED + limits.EXPANSION * packed:
+            raise InputError(
+                f"{self._path} unpacks to over {limits.EXPANSION} times its size, which is the "
+                "limit. If it does hold your rows, unpack it and give that file."
+            )
+        return size
 
 
 def _decoded(stream: Any) -> IO[str]:
@@ -93,14 +117,25 @@ def _checked_text(path: Path, text: str, line: int) -> str:
 
 
 def _lines(path: Path, file: IO[str], start: str, first: int) -> Iterator[str]:
+    blanks = 0
     for number in count(first):
         rest = "" if start.endswith("\n") else file.readline(limits.ROW_CHARACTERS + 1)
         if len(line := start + rest) > limits.ROW_CHARACTERS:
             raise limits.row_too_large(f"{path}, line {number}")
         if not line:
             return
+        if line.isspace():
+            _require_few_blanks(path, blanks := blanks + 1, number)
         yield _checked_text(path, line, number)
         start = ""
+
+
+def _require_few_blanks(path: Path, blanks: int, lines: int) -> None:
+    """A long file may have a blank line or two after each row."""
+    if blanks > limits.BLANK_LINES + 2 * (lines - blanks):
+        raise InputError(
+            f"{path} has over {limits.BLANK_LINES:,} blank lines, which is the limit. Remove them."
+        )
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:
@@ -124,6 +159,7 @@ def _text_rows(
     first = 1
     while (start := file.readline(_PEEK)) and not start.strip():
         first += start.endswith("\n")
+        _require_few_blanks(path, first - 1, first - 1)
     opening, wraps = start.strip(), partial(_wraps, is_header)
     if not opening:
         return
