@@ -88,6 +88,14 @@ ARCHITECTURES = {
         _SHAPE | {"layer_types": ["conv", "full_attention", "conv"], "block_multiple_of": 8},
     ),
 }
+MIXTURES = {
+    "qwen3_moe": (
+        tf.Qwen3MoeConfig,
+        _SHAPE | {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24},
+    ),
+    "mixtral": (tf.MixtralConfig, _SHAPE | {"num_local_experts": 4}),
+}
+"""Further mixtures of experts, for the tests that are about those."""
 MAIN = ["llama", "qwen2", "gpt2"]
 PATCHABLE = [a for a in ARCHITECTURES if a not in ("phimoe", "gpt_oss", "qwen3_5", "longrope")]
 """Those whose modules have the names that the plain patcher looks for."""
@@ -112,7 +120,7 @@ def tokenizer():
 
 
 def model(architecture, **changes):
-    kind, shape = ARCHITECTURES[architecture]
+    kind, shape = (ARCHITECTURES | MIXTURES)[architecture]
     ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     common = ids | {"vocab_size": len(tokenizer()) + PADDING, "initializer_range": 0.3}
     torch.manual_seed(0)
@@ -148,7 +156,7 @@ def save(module, folder, other_tokenizer=None):
     return folder
 
 
-def save_adapter(module, folder, trained=True, **options):
+def save_adapter(module, folder, trained=True, with_embeddings=False, **options):
     """Saves a LoRA adapter for a model, and returns the model with it applied."""
     from peft import LoraConfig, get_peft_model
 
@@ -158,7 +166,9 @@ def save_adapter(module, folder, trained=True, **options):
     for name, parameter in tuned.named_parameters():
         if "lora_B" in name and trained:
             parameter.data.normal_(0, 0.1)
-    tuned.save_pretrained(folder, save_embedding_layers=False)
+        elif "magnitude_vector" in name or "trainable_tokens_delta" in name:
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    tuned.save_pretrained(folder, save_embedding_layers=with_embeddings)
     return tuned.eval()
 
 

@@ -23,6 +23,7 @@ class Student(Model):
         super().__init__(base.shared_weight_copy(), "trained", pair.vocab_size)
         self.slow_path_reason, self._base = base.slow_path_reason, pair.spec.base
         self.batches, self.state_bytes = base.batches, base.state_bytes
+        self.end_aliases = base.end_aliases
         set_seed(seed)
         targets = _projections(self.module, options.modules)
         self.tuned = get_peft_model(

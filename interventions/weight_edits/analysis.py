@@ -146,7 +146,8 @@ def save_edit(
     from ...workbench.weights.saving import save_model
 
     model = _edited_model(pair, Edit.of(**dict(edit)))
-    return save_model(model, pair.has_tokenizer and pair.tokenizer, Path(out), dtype, overwrite)
+    tokenizer = pair.has_tokenizer and pair.files.vocabulary.whole_tokenizer
+    return save_model(model, tokenizer, Path(out), dtype, overwrite)
 
 
 def _edited_model(pair: "ModelPair", edit: Edit) -> "Derived":

@@ -12,6 +12,7 @@ def save_in_run(workspace: Workspace, name: str, model: Derived) -> str:
     store = workspace.store
     place = f"models/{store.step_id}/{re.sub(r'[^A-Za-z0-9_.+-]', '-', name)}"
     if not is_saved(model, store.folder / place, "float32"):
-        save_model(model, workspace.pair.tokenizer, store.folder / place, "float32", overwrite=True)
+        tokenizer = workspace.pair.files.vocabulary.whole_tokenizer
+        save_model(model, tokenizer, store.folder / place, "float32", overwrite=True)
         store.computed = True
     return place

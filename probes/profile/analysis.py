@@ -94,7 +94,7 @@ class Profile(Analysis):
             sentences += [findings.entropy(tables), findings.ranks(tables), findings.words(tables)]
         sentences += [
             in_pass_terms(findings.confidence(tables, self.policy), measure),
-            *findings.cautions(tables),
+            *findings.cautions(tables, workspace.pair),
             noise_sentence(workspace.pair.precision, noise),
         ]
         note = f"JS above {self.cutoff:g}, of {tokens:,}"

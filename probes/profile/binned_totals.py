@@ -20,6 +20,10 @@ class Bins:
     index: Int[np.ndarray, " pos"]
 
     @classmethod
+    def one(cls, count: int, name: str = "all") -> "Bins":
+        return cls([name], np.zeros(count, int))
+
+    @classmethod
     def between(cls, edges: Sequence[float], values: ArrayLike) -> "Bins":
         """A value on an edge goes into the lower bin, since gates fire strictly above one."""
         names = [f"{low:g} to {high:g}" for low, high in pairwise(edges)]

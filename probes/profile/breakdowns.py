@@ -41,6 +41,11 @@ def break_down(
         tokens = _annotated(shard, by_id, cutoff, truncated)
         _add_all_positions(totals, tokens)
         _add_changed_positions(totals, tokens)
+        if pair.files.vocabulary.added_tokens:
+            mostly = tokens.padded_mass > 0.5
+            totals.add_means(
+                "overall", tokens.problem.to_numpy(), Bins.one(len(tokens)), mostly_left_out=mostly
+            )
         detector.add(tokens.problem.to_numpy(), tokens.changed.to_numpy(), tokens)
         for key, part in _sums(tokens).items():
             sums[key] = sums[key].add(part, fill_value=0) if key in sums else part
@@ -98,7 +103,7 @@ def _add_all_positions(totals: BinnedTotals, tokens: pd.DataFrame) -> None:
     totals.add_means(
         "overall",
         problem,
-        Bins(["all"], np.zeros(len(tokens), int)),
+        Bins.one(len(tokens)),
         **divergences,
         **confidences,
         surprising_base=tokens.surprisal_base > 1,
@@ -125,7 +130,7 @@ def _add_changed_positions(totals: BinnedTotals, tokens: pd.DataFrame) -> None:
     problem, changed = tokens.problem.to_numpy(), tokens.changed.to_numpy()
 
     def changed_bin(name: str) -> Bins:
-        return Bins([name], np.zeros(len(tokens), int)).where(changed)
+        return Bins.one(len(tokens), name).where(changed)
 
     base_top = np.stack(tokens.top_ids_base.tolist())[:, :_LARGEST_OVERLAP]
     rl_top = np.stack(tokens.top_ids_rl.tolist())[:, :_LARGEST_OVERLAP]

@@ -1,6 +1,7 @@
 """What a profile says, in sentences."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -10,6 +11,9 @@ from ...workbench.stats.authorship import context_counts
 from ...workbench.stats.intervals import Estimate, mean
 from .bins import NEAR_ZERO_JS, SPANS
 from .result import BreakdownResult
+
+if TYPE_CHECKING:
+    from ...workbench.pair.model_pair import ModelPair
 
 _EXAMPLES = 4
 _NOTABLE_PADDED_MASS = 1e-4
@@ -129,9 +133,36 @@ def confidence(result: BreakdownResult, policy: Role) -> str:
     return f"{text} It is {' and '.join(by_verdict)}." if by_verdict else text
 
 
-def cautions(result: BreakdownResult) -> Iterator[str]:
+def cautions(result: BreakdownResult, pair: "ModelPair") -> Iterator[str]:
+    from ...workbench.pair.preflight import quantisation_caution
+
     if not result.metric("overall", "js").value:
         yield "The two models gave identical distributions at every position."
     padded_mass = result.metric("overall", "padded_mass").value
-    if padded_mass > _NOTABLE_PADDED_MASS:
+    if added_tokens := pair.files.vocabulary.added_tokens:
+        yield _left_out(result, added_tokens)
+    elif padded_mass > _NOTABLE_PADDED_MASS:
         yield f"{padded_mass:.2%} of the probability lay on padding ids, and was dropped."
+    if caution := quantisation_caution(pair.members["base"], pair.members["rl"]):
+        yield caution
+
+
+def _left_out(result: BreakdownResult, added_tokens: dict[str, list[str]]) -> str:
+    from ...workbench.models.vocabulary import some_tokens
+
+    owners = " ".join(
+        f"Only {_NAMES[role]} has {some_tokens(tokens)}." for role, tokens in added_tokens.items()
+    )
+    mass = result.metric("overall", "padded_mass").value
+    text = (
+        f"{owners} The models are compared over the tokens that they share, which leaves out "
+        f"{100 * mass:.3g}% of the probability at an average position, padding ids included."
+    )
+    mostly = result.rows("overall", "mostly_left_out").iloc[0]
+    if not (positions := round(mostly.value * mostly.positions)):
+        return f"{text} At no position is more than half left out."
+    return (
+        f"{text} At {counted(positions, 'position')} more than half is left out. A model would "
+        "have written its own token there, so its responses and accuracy are not quite its own. "
+        "To keep those tokens, add them to the other model too."
+    )

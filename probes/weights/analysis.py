@@ -100,7 +100,10 @@ class WeightsAnalysis(Analysis):
         is_whole_model = update.chosen(self.layers, self.modules) == update.parts
         headline = f"{summary['unchanged_share']:.0%} of the weights are unchanged in bfloat16"
         return Outcome(
-            findings=findings.sentences(result, summary, update.lora_rank),
+            findings=[
+                *findings.sentences(result, summary, update.lora_rank),
+                *findings.left_out(update),
+            ],
             summary=summary,
             headline=headline if is_whole_model else "",
             charts=result.charts(),

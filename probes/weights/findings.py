@@ -1,13 +1,16 @@
 """The whole update's metrics, and the sentences that tell them."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ...workbench.core.errors import counted
 from .result import WeightsResult
+
+if TYPE_CHECKING:
+    from ...workbench.weights.update import Update
 
 _MEDIAN_METRICS = ("stable_rank", "rank_1_share", "spectral_drift", "mean_angle", "max_angle")
 _NOTABLE_ROUNDING = 0.05
@@ -61,6 +64,19 @@ def sentences(result: WeightsResult, summary: dict[str, Any], lora_rank: int | N
     for name, overlap in summary["others"].items():
         findings.append(_between_runs(name, overlap))
     return findings
+
+
+def left_out(update: "Update") -> Iterator[str]:
+    if rows := update.added_rows:
+        yield (
+            f"Left out: {counted(rows, 'row')} of RL's embedding and head, for added tokens or "
+            "padding that the base lacks."
+        )
+    if count := max(len(side.other_keys) for side in update.sides):
+        yield (
+            f"Left out: {counted(count, 'tensor')} outside the language model, such as a vision "
+            "tower's."
+        )
 
 
 def _size(tensors: pd.DataFrame, summary: dict[str, Any]) -> str:

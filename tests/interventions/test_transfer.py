@@ -33,10 +33,10 @@ def test_a_third_model_may_have_another_architecture_but_not_other_tokens(
     assert texts(rollouts, "third") == texts(fp.sample(gpt2.pair, make_task(), "base"), "base")
     assert texts(rollouts, "third") != texts(rollouts, table.policy[1])
 
-    other = type(tiny.tokenizer()).from_pretrained(gpt2.folder / "base")
-    other.add_tokens(["<new>"])
+    file = tiny.save(gpt2.base, tmp_path) / "tokenizer.json"
+    file.write_text(file.read_text().replace("<|im_end|>", "<new>"))
     with pytest.raises(fp.InputError, match="1 are only in third"):
-        fp.transfer(llama.pair, make_task(), tiny.save(gpt2.base, tmp_path, other))
+        fp.transfer(llama.pair, make_task(), tmp_path)
 
 
 def test_strengths_may_be_a_number(llama, make_task):

@@ -294,9 +294,9 @@ def test_tensors_that_cannot_be_compared_are_named(llama, command, tmp_path, cha
     assert result.status == 2 and message in result.err
 
 
-def test_an_adapter_that_is_not_plain_lora_is_refused(llama, tmp_path):
-    tiny.save_adapter(llama.base, tmp_path, use_dora=True)
-    with pytest.raises(fp.InputError, match=r"use_dora.*merge_and_unload"):
+def test_an_adapter_that_rewrites_its_base_is_refused(llama, tmp_path):
+    tiny.save_adapter(llama.base, tmp_path, init_lora_weights="pissa")
+    with pytest.raises(fp.InputError, match=r"pissa.*merge_and_unload"):
         fp.weights(fp.ModelPair.load(llama.folder / "base", tmp_path))
 
 

@@ -61,9 +61,9 @@ def test_different_token_maps_are_refused_with_the_cause(base, rl_copy):
     ):
         fp.ModelPair.load(base, rl_copy)
 
-    longer = copy.deepcopy(tiny.tokenizer())
-    longer.add_tokens(["<think>"])
-    longer.save_pretrained(rl_copy)
+    tiny.tokenizer().save_pretrained(rl_copy)
+    renamed = (rl_copy / "tokenizer.json").read_text().replace("<|im_end|>", "<think>")
+    (rl_copy / "tokenizer.json").write_text(renamed)
     with pytest.raises(fp.InputError, match=r"1 are only in rl \('<think>'\)"):
         fp.ModelPair.load(base, rl_copy)
 

@@ -96,6 +96,9 @@ class Task:
         """Each part of the problems or the prompt that the model or the reward does not get."""
         asked = [p for p in self.problems if (p.id, p.question) not in self._rendered]
         unseen = list(prompt_warnings(self.prompt, asked, pair.tokenizer)) if asked else []
+        if asked and pair.files.vocabulary.added_tokens:
+            prompts = [problem.prompt_ids for problem in self.encode(pair)]
+            unseen += pair.files.vocabulary.prompt_warnings(prompts)
         return unseen + [
             f"The reward's second parameter gets the gold answer, and not the column `{name}`. To "
             "read that column, take the parameter `row`."

@@ -14,11 +14,18 @@ import xxhash
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import RevisionNotFoundError
 from huggingface_hub.utils import disable_progress_bars
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+)
 
 from ..core.errors import InputError, first_line
 from ..core.values import digest, listed
-from . import verl
+from . import quantisation, verl
 from .location import is_hub_id
 from .rope import rope_settings
 from .spec import ModelSpec
@@ -129,13 +136,39 @@ class Checkpoint:
         paths = [folder / name for folder in (self.folder, self.root) for name in names]
         return digest([file_hash(path) for path in paths if path.exists()])
 
+    @property
+    def auto_class(self) -> Any:
+        """Some multimodal wrappers, such as Qwen's VL models, have no class for text alone."""
+        kind = type(self.config)
+        is_only_multimodal = (
+            kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+            and kind not in MODEL_FOR_CAUSAL_LM_MAPPING
+            and not self.config.is_encoder_decoder
+        )
+        return AutoModelForImageTextToText if is_only_multimodal else AutoModelForCausalLM
+
+    @property
+    def quantisation(self) -> str | None:
+        """The method, if its weights are quantised."""
+        return quantisation.method_of(self.config)
+
+    @property
+    def quantisation_refusal(self) -> str | None:
+        if cause := quantisation.why_unloadable(self.config):
+            return (
+                f"{(self.adapted or self).spec} is quantised with {self.quantisation}, which "
+                f"cannot be loaded here: {cause.rstrip('.')}. It is best to use the checkpoint "
+                "that it was quantised from, since rounding would be counted as RL's change."
+            )
+        return None
+
     @cached_property
     def skeleton(self) -> Any:
         """The architecture, with no memory behind its weights."""
         trusted = (self.adapted or self).spec.trust_remote_code
         try:
             with torch.device("meta"):
-                return AutoModelForCausalLM.from_config(
+                return self.auto_class.from_config(
                     copy.deepcopy(self.config), trust_remote_code=trusted
                 )
         except ValueError as error:

@@ -16,6 +16,7 @@ from .devices import kv_bytes_per_token, send
 from .layout import Layout, find_layout
 from .rope import rope_switch_of
 from .unembedding import unembed
+from .wrappers import text_trunk
 
 Batches = Literal["any", "equal", "none"]
 """Which texts a model's own cache can decode together: those of any lengths, or of equal ones."""
@@ -43,6 +44,8 @@ class Model:
         self.batches: Batches = "any"
         self.state_bytes = 0
         """What its own cache holds for any text, however short, such as a recurrent state."""
+        self.end_aliases: dict[int, int] = {}
+        """For each end token that the other model lacks, the shared one that stands for it."""
 
     @property
     def parts(self) -> tuple["Model", ...]:
@@ -64,7 +67,7 @@ class Model:
 
     def run(self, input_ids: Int[Tensor, "batch pos"], **options: Any) -> Any:
         """The trunk's output: `last_hidden_state`, and a cache if `use_cache` is set."""
-        output = self.module.base_model(input_ids=input_ids, **{"use_cache": False} | options)
+        output = text_trunk(self.module)(input_ids=input_ids, **{"use_cache": False} | options)
         output.last_hidden_state = output.last_hidden_state.to(self.device)
         return output
 
@@ -78,6 +81,8 @@ class Model:
         head = self.module.get_output_embeddings()
         if tokens is None:
             return self.padded_logits(hidden)[:, : self.vocab_size]
+        if self.end_aliases and capped:
+            return self.padded_logits(hidden.to(self.dtype))[:, tokens]
         if type(head) is not torch.nn.Linear or head.weight.device != self.device:
             every = unembed(head, hidden.to(self.dtype)).to(self.device)
             return self._rescaled(every[:, tokens], capped)
@@ -86,7 +91,16 @@ class Model:
         return self._rescaled(raw, capped)
 
     def padded_logits(self, hidden: Float[Tensor, "pos d"]) -> Float[Tensor, "pos padded"]:
-        return self._rescaled(unembed(self.module.get_output_embeddings(), hidden).to(self.device))
+        logits = self._rescaled(
+            unembed(self.module.get_output_embeddings(), hidden).to(self.device)
+        )
+        # Left out like other added tokens, they would leave the model no way to stop.
+        for added, shared in self.end_aliases.items():
+            logits[..., shared] = torch.stack([logits[..., shared], logits[..., added]]).logsumexp(
+                0
+            )
+            logits[..., added] = -torch.inf
+        return logits
 
     def _rescaled(self, logits: Tensor, capped: bool = True) -> Tensor:
         if scale := getattr(self.config, "logit_scale", None):  # Cohere

@@ -39,6 +39,8 @@ class PairFiles:
         """These files and a further model's, which must read the same ids."""
         checkpoint = self.find(spec)
         self.vocabulary.require_match(name, checkpoint)
+        if refusal := checkpoint.quantisation_refusal:
+            raise InputError(refusal)
         return PairFiles(self.spec, self.members | {name: checkpoint}, self.vocabulary)
 
     @cached_property

@@ -27,6 +27,7 @@ from ..weights.derived import Derived
 from .files import PairFiles
 from .loading import load_module
 from .precision import DtypeChooser
+from .preflight import further_model_warnings
 from .warning_list import WarningList
 
 # Raise this when a fix or a new default changes results, so that runs compute them again.
@@ -138,6 +139,7 @@ class ModelPool:
             module = load_module(checkpoint, dtype, devices[0], device_map, base_module)
             model = Model(module, role, files.vocabulary.size, shares if device_map else None)
             verify_model(model)
+        model.end_aliases = files.vocabulary.end_aliases(checkpoint, model.config.vocab_size)
         self.loading_seconds += time.perf_counter() - started
         self._warn_about(model, checkpoint)
         return model
@@ -165,6 +167,9 @@ class ModelPool:
             self.warnings.warn(
                 f"The {model.name} model runs on the slow path: {model.slow_path_reason}."
             )
+        if model.name not in ("base", "rl"):
+            for warning in further_model_warnings(self.files, checkpoint):
+                self.warnings.warn(warning)
         precision = self.dtype_chooser.choice.name
         if isinstance(checkpoint, Derived) and precision != "float32":
             self.warnings.warn(

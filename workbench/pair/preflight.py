@@ -9,10 +9,12 @@ import torch
 from ..models.checkpoint import Checkpoint
 from ..models.devices import kv_bytes_per_token, total_bytes
 from ..models.placement import by_device, weight_bytes
-from ..models.vocabulary import map_difference
+from ..models.vocabulary import some_tokens
+from ..models.wrappers import is_wrapper
 from ..weights.identity import why_identical
 from .files import PairFiles
 from .precision import DtypeChoice, DtypeChooser
+from .shared_vocabulary import SharedVocabulary
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,19 @@ class Preflight:
 def preflight(files: PairFiles, dtype_chooser: DtypeChooser, download: bool) -> Preflight:
     """Run every check. Without `download`, weights that are still on the hub are not compared."""
     base, rl = files.members["base"], files.members["rl"]
-    token_maps = _token_maps(base, rl)
+    token_maps = _token_maps(files.vocabulary, base, rl)
+    quantisation = tuple(_quantisation(base, rl))
+    is_refused = any(check.status == "refused" for check in (token_maps, *quantisation))
     checks = (
         token_maps,
         _padding(files, base, rl),
         _end_tokens(files, base, rl),
         _chat_templates(base, rl),
         *_configs(base, rl),
+        *_wrappers(base, rl),
+        *quantisation,
         _precision(dtype_chooser.choice, base, rl),
-        _weights(files, dtype_chooser.choice.dtype, download and token_maps.status != "refused"),
+        _weights(files, dtype_chooser.choice.dtype, download and not is_refused),
         _memory(files, dtype_chooser.choice.dtype),
     )
     return Preflight(checks)
@@ -67,27 +73,52 @@ def shape(checkpoint: Checkpoint) -> str:
     return f"{config.model_type}, {layers}, {heads} heads, width {config.hidden_size}"
 
 
-def _token_maps(base: Checkpoint, rl: Checkpoint) -> Check:
-    maps = [model.tokenizer.get_vocab() if model.tokenizer else None for model in (base, rl)]
-    sizes = [len(tokens) if tokens else None for tokens in maps]
-    if maps[0] is None or maps[1] is None:
-        note = "One model was saved without a tokenizer, so it is taken to use the other's."
-        if not any(maps):
-            note = "Neither model has a tokenizer, so only their weights can be compared."
-        return Check("token_maps", sizes[0], sizes[1], "warning", note)
-    if difference := map_difference(maps[0], maps[1]):
-        note = (
-            f"The two models have different token maps: {difference}. Their tokens cannot be "
-            "compared by id. Use the base model that this RL model was trained from."
+def further_model_warnings(files: PairFiles, model: Checkpoint) -> Iterator[str]:
+    """For a model beyond the pair. Many checkpoints of one training give the same words."""
+    known = {token for tokens in files.vocabulary.added_tokens.values() for token in tokens}
+    if added := [token for token in files.vocabulary.added_to(model) if token not in known]:
+        yield f"A further model has added tokens, which it cannot write here: {some_tokens(added)}."
+    if model.quantisation and model.adapted != files.members["base"]:
+        yield (
+            f"A further model is quantised with {model.quantisation}, so its results include that "
+            "rounding."
         )
-        return Check("token_maps", sizes[0], sizes[1], "refused", note)
-    return Check("token_maps", sizes[0], sizes[1], note="Every token has the same id in both.")
+
+
+def _token_maps(vocabulary: SharedVocabulary, base: Checkpoint, rl: Checkpoint) -> Check:
+    in_base, in_rl = (len(model.tokenizer) if model.tokenizer else None for model in (base, rl))
+    if vocabulary.difference:
+        note = (
+            f"The two models have different token maps: {vocabulary.difference}. Their tokens "
+            "cannot be compared by id. Use the base model that this RL model was trained from."
+        )
+        return Check("token_maps", in_base, in_rl, "refused", note)
+    notes = [
+        f"Only the {role} model has {some_tokens(tokens)}."
+        for role, tokens in vocabulary.added_tokens.items()
+    ]
+    if notes:
+        notes.append(
+            f"Both models write, and are compared, over the {vocabulary.size:,} tokens that they "
+            "share, which can lower the accuracy of a model that relies on its own. A profile "
+            "reports the probability that is left out."
+        )
+    if not vocabulary.has_tokenizer:
+        notes.append("Neither model has a tokenizer, so only their weights can be compared.")
+    elif in_base is None or in_rl is None:
+        notes.append("One model was saved without a tokenizer, so it is taken to use the other's.")
+    if notes:
+        return Check("token_maps", in_base, in_rl, "warning", " ".join(notes))
+    return Check("token_maps", in_base, in_rl, note="Every token has the same id in both.")
 
 
 def _padding(files: PairFiles, base: Checkpoint, rl: Checkpoint) -> Check:
-    size = files.vocabulary.size
-    in_base, in_rl = (model.config.get_text_config().vocab_size - size for model in (base, rl))
-    note = f"Logits past the first {size:,} stand for no token and are dropped."
+    vocabulary = files.vocabulary
+    in_base, in_rl = (
+        model.config.get_text_config().vocab_size - vocabulary.size for model in (base, rl)
+    )
+    shared = "shared " if vocabulary.added_tokens else ""
+    note = f"Logits past the first {vocabulary.size:,} stand for no {shared}token and are dropped."
     return Check("padded_vocabulary", in_base, in_rl, note=note if in_base or in_rl else "")
 
 
@@ -98,11 +129,46 @@ def _end_tokens(files: PairFiles, base: Checkpoint, rl: Checkpoint) -> Check:
     names = [spell([token]) for token in sorted(files.end_tokens) if token < vocabulary.size]
     if not names:
         note = "Neither model names an end token, so only stop strings and length end a response."
+        if files.end_tokens:
+            note = "No end token is shared, so only stop strings and length end a response."
         return Check("end_tokens", in_base, in_rl, "warning", note)
     note = f"Both models stop at {' or '.join(names)}."
+    if len(names) < len(files.end_tokens) and vocabulary.added_tokens:
+        note += f" An added end token's probability counts as {spell([vocabulary.end_token])}'s."
     if in_base == in_rl:
         return Check("end_tokens", in_base, in_rl, note=note)
     return Check("end_tokens", in_base, in_rl, "warning", f"The end tokens differ. {note}")
+
+
+def _quantisation(base: Checkpoint, rl: Checkpoint) -> Iterator[Check]:
+    methods = base.quantisation, rl.quantisation
+    if refusal := base.quantisation_refusal or rl.quantisation_refusal:
+        yield Check("quantisation", *methods, "refused", refusal)
+    elif note := quantisation_caution(base, rl):
+        yield Check("quantisation", *methods, "warning", note)
+
+
+def quantisation_caution(base: Checkpoint, rl: Checkpoint) -> str | None:
+    if base.quantisation and rl.adapted == (base.adapted or base):
+        return (
+            f"The base is quantised with {base.quantisation}. The adapter goes on those same "
+            "weights, so their rounding is in both models."
+        )
+    models = {"base": base, "rl": rl}
+    quantised = [f"{m.quantisation} in {role}" for role, m in models.items() if m.quantisation]
+    if not quantised:
+        return None
+    return (
+        f"The weights are quantised ({', '.join(quantised)}). Their rounding is counted as RL's "
+        "change, and the noise floor does not show it. Use the checkpoints from before quantising."
+    )
+
+
+def _wrappers(base: Checkpoint, rl: Checkpoint) -> Iterator[Check]:
+    in_base, in_rl = (is_wrapper(model.config) for model in (base, rl))
+    if in_base or in_rl:
+        note = "Only the language model is run and measured, and not a vision or audio tower."
+        yield Check("multimodal", in_base, in_rl, note=note)
 
 
 def _chat_templates(base: Checkpoint, rl: Checkpoint) -> Check:

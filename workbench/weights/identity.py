@@ -21,6 +21,8 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
     if base.adapted:
         return None
     first, second = StoredWeights(base), StoredWeights(rl)
+    if base.quantisation != rl.quantisation:  # They may have no matrix under the same name.
+        return None
     names = first.keys.keys() & second.keys.keys()
     rounded = False
     for name in sorted(names, key=lambda name: (name in (first.embedding, first.head), name)):
@@ -30,7 +32,9 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
         rounded |= not torch.equal(in_base.float(), in_rl.float())
     if not names or _layers(base) != _layers(rl):
         return None
-    return f"{dtype} rounds all their differences away" if rounded else "every tensor is equal"
+    if rounded:
+        return f"{dtype} rounds all their differences away"
+    return f"every tensor{' of the language model' if first.other_keys else ''} is equal"
 
 
 def _why_inert(adapter: Checkpoint) -> str | None:

@@ -21,6 +21,12 @@ from .derived import Derived
 from .provenance import PROVENANCE
 
 RECIPE = "forkpoint_recipe.json"
+# Servers do not load a multimodal wrapper without these.
+_PROCESSORS = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+)
 _BYTES_PER_SHARD = 2 << 30
 _DTYPES = ("float32", "bfloat16", "float16")
 
@@ -49,7 +55,7 @@ def save_model(model: Derived, tokenizer: Any, out: Path, dtype: str, overwrite:
         if tokenizer:
             tokenizer.save_pretrained(folder)
         for source in filter(None, (model.like.adapted, model.like)):
-            for name in ("generation_config.json", PROVENANCE):
+            for name in ("generation_config.json", PROVENANCE, *_PROCESSORS):
                 if (source.folder / name).exists():
                     shutil.copyfile(source.folder / name, folder / name)
         (folder / RECIPE).write_text(_note(model, dtype), encoding="utf-8")

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from ..core.errors import InputError
+from ..models import wrappers
 from ..models.checkpoint import Checkpoint
 
 ALL = slice(None)
@@ -65,8 +66,16 @@ def _unpickled(path: Path) -> dict[str, Tensor]:
         ) from error
 
 
+def with_rows(tensor: Tensor, count: int) -> Tensor:
+    """Cut short, or extended with its mean row, around which transformers starts a new token."""
+    if count <= len(tensor):
+        return tensor[:count]
+    mean = tensor.mean(0, dtype=torch.float32).to(tensor.dtype)
+    return torch.cat([tensor, mean.expand(count - len(tensor), *mean.shape)])
+
+
 class Weights(ABC):
-    """Tensors by name: a key without the trunk's prefix, which some savers drop."""
+    """The language model's tensors by name: a key without the prefix, in which savers differ."""
 
     keys: dict[str, str]
     """Each name's key in the checkpoint."""
@@ -75,10 +84,21 @@ class Weights(ABC):
     head: str
     is_tied: bool
     """Whether the head is the embedding. It can be read under either name."""
+    other_keys: list[str]
+    """Those of a multimodal wrapper that text never passes through."""
+
+    @property
+    def by_token(self) -> set[str]:
+        """The names of the tensors that have a row for each token."""
+        return {self.embedding, self.head, self.head.removesuffix("weight") + "bias"} & {*self.keys}
 
     @abstractmethod
     def read(self, name: str, rows: slice = ALL) -> Tensor:
         """As it is stored, or in float32 if it has to be computed."""
+
+    @abstractmethod
+    def read_other(self, key: str) -> Tensor:
+        """One of `other_keys`."""
 
     def origin(self, name: str) -> object:
         """Equal for two models only if they read this tensor from the same place."""
@@ -86,36 +106,42 @@ class Weights(ABC):
 
     def laid_out_like(self, other: "Weights") -> None:
         self.keys, self.shapes, self.is_tied = other.keys, other.shapes, other.is_tied
-        self.embedding, self.head = other.embedding, other.head
+        self.embedding, self.head, self.other_keys = other.embedding, other.head, other.other_keys
 
 
 class StoredWeights(Weights):
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._files, self._folder = TensorFiles.of(checkpoint), checkpoint.folder
         skeleton = checkpoint.skeleton
-        self.prefix = f"{skeleton.base_model_prefix}."
-        self.keys = {
-            key.removeprefix(self.prefix): key
-            for key in self._files.shapes
-            if not _BUFFER.search(key)
-        }
+        self._prefix = f"{skeleton.base_model_prefix}."
+        keys = [key for key in self._files.shapes if not _BUFFER.search(key)]
+        self._is_wrapped = wrappers.is_wrapper(checkpoint.config) or wrappers.are_wrapped(keys)
+        of_text = wrappers.text_keys(keys, skeleton) if self._is_wrapped else keys
+        self.keys = {self.name_of(key): key for key in of_text}
+        self.other_keys = sorted({*keys} - {*of_text})
         self.shapes = {name: self._files.shapes[key] for name, key in self.keys.items()}
-        names = {part: name.removeprefix(self.prefix) for name, part in skeleton.named_modules()}
+        names = {part: self.name_of(name) for name, part in skeleton.named_modules()}
         self.embedding = f"{names[skeleton.get_input_embeddings()]}.weight"
         self.head = f"{names[skeleton.get_output_embeddings()]}.weight"
         self._stored = dict(self.keys)
-        self.is_tied = bool(getattr(checkpoint.config, "tie_word_embeddings", False))
+        self.is_tied = bool(getattr(skeleton.config, "tie_word_embeddings", False))
         stored = [name for name in (self.embedding, self.head) if name in self.keys]
         if self.is_tied and len(stored) == 2:
             self.is_tied = torch.equal(*map(self.read, stored))
         elif self.is_tied and stored:
             [absent] = {self.embedding, self.head} - set(stored)
-            self.keys[absent] = absent if absent == self.head else self.prefix + absent
+            self.keys[absent] = absent if absent == self.head else self._prefix + absent
             self.shapes[absent] = self.shapes[stored[0]]
             self._stored[absent] = self.keys[stored[0]]
 
     def read(self, name: str, rows: slice = ALL) -> Tensor:
         return self._files.read(self._stored[name], rows)
+
+    def read_other(self, key: str) -> Tensor:
+        return self._files.read(key)
+
+    def name_of(self, key: str) -> str:
+        return wrappers.text_name(key) if self._is_wrapped else key.removeprefix(self._prefix)
 
     def origin(self, name: str) -> object:
         return self._folder

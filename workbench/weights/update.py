@@ -96,6 +96,12 @@ class Update:
         is_adapter = end.adapted and not self.start.adapted
         return max(AdaptedWeights(end).ranks.values(), default=None) if is_adapter else None
 
+    @property
+    def added_rows(self) -> int:
+        """How many rows of its embedding only the end has. They are no part of the update."""
+        start_rows, end_rows = (side.shapes[side.embedding][0] for side in self.sides)
+        return max(0, end_rows - start_rows)
+
     def is_zero(self) -> bool:
         names = (part.name for part in reversed(self.parts) if self.may_change(part.name))
         return not any(self.delta(name).any() for name in names)
@@ -129,7 +135,7 @@ class Update:
         for name in (name for name in first.keys if name in second.keys):
             start_shape, end_shape = first.shapes[name], second.shapes[name]
             # Vocabularies may be padded to different sizes.
-            first_axis = 1 if name in (first.embedding, first.head) else 0
+            first_axis = 1 if name in first.by_token else 0
             if start_shape[first_axis:] != end_shape[first_axis:]:
                 sizes = f"{_size(start_shape)} against {_size(end_shape)}"
                 reshaped.append(f"{first.keys[name]} ({sizes})")
