@@ -9,12 +9,13 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from ..workbench.core import limits
+from ..workbench.core import dependencies, limits
 from ..workbench.core.errors import InputError, suggest
 from ..workbench.data.problems import ProblemSource
 from ..workbench.data.readers.row import field_name
 from .config import SECTIONS, Experiment, entries_of, parse_experiment
 from .registry import built_in, installed
+from .strict_yaml import StrictLoader, parse_assignment
 
 _PATH_KEYS = (
     "path",
@@ -92,18 +93,8 @@ def _is_a_set(dotted: str) -> bool:
 
 
 def _is_in(folder: Path, path: str) -> bool:
+    dependencies.on_path(folder / path)
     return (folder / path).exists() or bool(glob(path, root_dir=folder))  # noqa: PTH207
-
-
-def parse_assignment(assignment: str) -> tuple[str, Any]:
-    """`key.path=value`, with the value read as YAML."""
-    key, equals, value = assignment.partition("=")
-    if not equals or not key.strip():
-        raise InputError(f"'{assignment}' is not key=value. For example: sampling.samples=8")
-    try:
-        return key.strip(), yaml.load(value, _Loader)
-    except (yaml.YAMLError, RecursionError):
-        return key.strip(), value
 
 
 def assigned(assignments: Iterable[str]) -> dict[str, Any]:
@@ -114,36 +105,8 @@ def assigned(assignments: Iterable[str]) -> dict[str, Any]:
     return raw
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last, and excess."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        level, values = [node], 0
-        for _ in range(limits.NESTING):  # An alias counts as often as it is used.
-            inner = [part.value for part in level if isinstance(part, yaml.CollectionNode)]
-            if (values := values + sum(map(len, inner))) > limits.CONFIG_VALUES:
-                raise InputError(
-                    f"The config has more than {limits.CONFIG_VALUES:,} values once its aliases "
-                    "are written out, which is the limit. Use fewer."
-                )
-            items = (item for collection in inner for item in collection)
-            level = [part for item in items for part in (item if type(item) is tuple else [item])]
-            if not level:
-                return super().construct_document(node)
-        raise limits.too_deep("The config")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def _read(path: Path) -> dict[str, Any]:
+    dependencies.on_path(path)
     try:
         with path.open("rb") as file:
             return read_yaml(file.read(limits.CONFIG_BYTES + 1), str(path))
@@ -162,7 +125,7 @@ def read_yaml(text: str | bytes, path: str) -> dict[str, Any]:
             "of data? Name that in `problems` or `rollouts`."
         )
     try:
-        raw = yaml.load(text, _Loader)
+        raw = yaml.load(text, StrictLoader)
     except RecursionError as error:
         raise limits.too_deep(path) from error
     except yaml.MarkedYAMLError as error:

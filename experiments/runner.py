@@ -1,28 +1,21 @@
-"""Running an experiment into a folder, or resuming it there."""
+"""Running an experiment into a folder, or resuming it there.
 
-import time
+The imports that take time are made only once there is work to do.
+"""
+
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..workbench.analysis import Analysis, NothingToAnalyse
-from ..workbench.core import progress
-from ..workbench.core.errors import InputError, first_line
+from ..workbench.core import dependencies, progress
 from ..workbench.core.processes import interrupted_by_sigterm
-from ..workbench.findings.outcome import Outcome
-from ..workbench.storage.record import RunRecord
 from ..workbench.storage.run import Run
-from ..workbench.storage.writer import as_json, previous_run, write_record, writing_run
-from .config import Experiment
-from .config_file import load_experiment
-from .executors.ray_cluster import require_ray
-from .plan import Plan
-from .slicing import Slicing
-from .user_analyses import Unloaded
+from ..workbench.storage.writer import writing_run
+from .receipt import Receipt
 
 if TYPE_CHECKING:
-    from ..workbench.workspace import Workspace
+    from .config import Experiment
+    from .plan import Plan
 
 
 def run(
@@ -35,93 +28,32 @@ def run(
     `overrides` changes keys of the config, as in `{"steps.patch.decisions": 16}`. A mapping's
     `steps` may hold instances of `Analysis`.
     """
-    return execute(load_experiment(config, overrides or {}), Path(out).expanduser())
-
-
-def execute(
-    experiment: Experiment,
-    folder: Path,
-    only: str | None = None,
-    make_plan: Callable[[Experiment, Path], Plan] = Plan,
-) -> Run:
-    """Run every step, or only the one with that id."""
-    if experiment.executor.ray:
-        require_ray()
-    with interrupted_by_sigterm(), writing_run(folder):
-        with progress.phase("Checking the problems and the models"):
-            plan = make_plan(experiment, folder)
-            # These import torch, which a mistake in the config or the problems should not wait for.
-            from .executors.ray_executor import remove_marks
-            from .record import new_record, warnings_of
-
-            for warning in warnings_of(plan):
+    folder, overrides = Path(out).expanduser(), overrides or {}
+    with interrupted_by_sigterm(), writing_run(folder), progress.phase("Checking the run's files"):
+        receipt = Receipt(folder, config, overrides)
+        if receipt.is_current():
+            progress.note("This run is finished, and nothing that it depends on has changed.")
+            for warning in Run.open(folder).record["warnings"]:
                 progress.note(f"Warning: {warning}")
-            remove_marks(folder)
-            previous = previous_run(folder)
-            record = new_record(experiment, plan, previous.record["steps"] if previous else [])
-        with closing(plan.executor):
-            for number, (step, _) in enumerate(plan.steps):
-                if only in (None, step.id) and not isinstance(step, Unloaded):
-                    with progress.phase(f"Working on {step.id}", step.id):
-                        _run_step(plan, number, record, folder)
-                    record["warnings"] = warnings_of(plan)
-            write_record(folder, record)
+        else:
+            from .config_file import load_experiment
+            from .steps import run_steps
+
+            with dependencies.recorded_by(receipt):
+                run_steps(load_experiment(config, overrides), folder)
+            receipt.write()
     return Run.open(folder)
 
 
-def _run_step(plan: Plan, number: int, record: RunRecord, folder: Path) -> None:
-    from ..workbench.models.devices import is_out_of_memory
-    from .record import models_of, record_outcome
+def execute(
+    experiment: "Experiment",
+    folder: Path,
+    only: str | None = None,
+    make_plan: "Callable[[Experiment, Path], Plan] | None" = None,
+) -> Run:
+    """Run every step, or only the one with that id."""
+    from .steps import run_steps
 
-    step, workspace = plan.ready(number)
-    entry, pair = record["steps"][number], workspace.pair
-    if plan.trainings_for(step):
-        entry["models"], entry["dtype"] = models_of(workspace), pair.precision
-    progress.note(step.id)
-    started = time.perf_counter() - pair.loading_seconds
-    try:
-        write_record(folder, record)
-        outcome = _outcome(step, workspace, plan.slicing)
-    except BaseException as error:
-        entry["state"] = "failed" if isinstance(error, Exception) else "interrupted"
-        with suppress(InputError):  # A full disk, which the first error has named.
-            write_record(folder, record)
-        if is_out_of_memory(error):
-            raise _out_of_memory(step) from error
-        raise
-    # Reading finished work back says nothing about what it cost.
-    if workspace.store.computed or entry["state"] != "done":
-        entry["seconds"] = time.perf_counter() - pair.loading_seconds - started
-    record_outcome(entry, outcome, workspace)
-
-
-def _outcome(step: Analysis, workspace: "Workspace", slicing: Slicing) -> Outcome:
-    try:
-        result = step.run(workspace)
-        outcome = slicing.added_to(step.report(result, workspace), step, result)
-    except NothingToAnalyse as reason:
-        return Outcome(summary=reason.summary, findings=[str(reason)])
-    if not isinstance(outcome, Outcome):
-        raise InputError(
-            f"{step.name_in_messages} returned a {type(outcome).__name__}. End its `run` with "
-            "`return fp.Outcome(findings=[...], tables={...})`."
-        )
-    try:
-        as_json([outcome.summary, outcome.charts, outcome.highlights])
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{step.name_in_messages} has a summary or a chart that cannot be stored "
-            f"({first_line(error)}). Use numbers, text, lists and mappings there, and put frames "
-            "in `tables`."
-        ) from error
-    for table, frame in outcome.tables.items():
-        workspace.save(table, frame)
-    return outcome
-
-
-def _out_of_memory(step: Analysis) -> InputError:
-    return InputError(
-        f"{step.name_in_messages} ran out of memory. Lower `sampling.max_new_tokens` or "
-        "`pair.dtype`, or place the models otherwise: `forkpoint check CONFIG` says what fits. "
-        "Finished work is kept."
-    )
+    with interrupted_by_sigterm(), writing_run(folder):
+        run_steps(experiment, folder, only, make_plan)
+    return Run.open(folder)

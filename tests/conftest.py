@@ -18,6 +18,7 @@ import yaml
 
 import forkpoint as fp
 from forkpoint.app.cli import main
+from forkpoint.experiments.receipt import Receipt
 from forkpoint.workbench.pair import pool
 
 ROOT = Path(__file__).parents[1]
@@ -136,6 +137,12 @@ def finished(write_config, tmp_path_factory):
     """A finished run of the main job. Copy it before changing it."""
     folder = tmp_path_factory.mktemp("finished")
     return fp.run(write_config(folder), folder / "run")
+
+
+@pytest.fixture(autouse=True)
+def no_receipts(monkeypatch):
+    """A test that runs a finished run again means to go through its steps."""
+    monkeypatch.setattr(Receipt, "is_current", lambda receipt: False)
 
 
 @pytest.fixture

@@ -53,8 +53,8 @@ def _check_config(
 ) -> None:
     if not config.is_file():
         raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
-    from ...experiments.config_file import parse_assignment
     from ...experiments.estimate import PROMPT_TOKENS, estimate_memory
+    from ...experiments.strict_yaml import parse_assignment
     from .terminal import print_estimate
 
     rows = estimate_memory(

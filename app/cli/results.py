@@ -59,8 +59,8 @@ def export(
     ] = True,
 ) -> None:
     """Write a correction dataset. Options that are not given come from the run's export step."""
-    from ...experiments.config_file import parse_assignment
     from ...experiments.curation.exporting import export_run, preview_run
+    from ...experiments.strict_yaml import parse_assignment
     from ...interventions.export.containers import card_path
     from .terminal import print_gate_shares
 

@@ -52,7 +52,7 @@ def run(
 ) -> None:
     """Run an experiment, or resume it."""
     from ...experiments import runner
-    from ...experiments.config_file import parse_assignment
+    from ...experiments.strict_yaml import parse_assignment
     from .terminal import print_findings
 
     try:

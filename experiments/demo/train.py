@@ -18,7 +18,6 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, TrainerCallback, set_seed
 from trl import GRPOConfig
 
-from ...interventions.train.trainer import last_whole_checkpoint
 from ...workbench.data.problem import Problem
 from ...workbench.data.prompts import Prompt
 from ...workbench.data.task import Sampling, Task
@@ -83,7 +82,14 @@ def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every
         ),
         callbacks=[_KeepAdapters(out / "adapters")],
     )
-    trainer.train(resume_from_checkpoint=last_whole_checkpoint(out / "trainer"))
+    trainer.train(resume_from_checkpoint=_last_whole_checkpoint(out / "trainer"))
+
+
+def _last_whole_checkpoint(folder: Path) -> str | None:
+    """The trainer writes its state last, so a checkpoint without all of it was cut short."""
+    states = folder.glob("checkpoint-*/trainer_state.json")
+    whole = [str(state.parent) for state in states if state.read_bytes().endswith(b"\n}\n")]
+    return max(whole, key=lambda path: int(path.rpartition("-")[2]), default=None)
 
 
 def right_answer(solved: list[bool], **_: Any) -> list[float]:

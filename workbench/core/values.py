@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from . import limits
+from . import dependencies, limits
 from .errors import InputError, suggest
 
 
@@ -99,7 +99,10 @@ def listed(given: Any) -> Any:
 def beside_config(path: str | Path, info: ValidationInfo) -> Path:
     """A path made absolute: from the config's folder, or else from the working directory."""
     folder = (info.context or {}).get("folder", Path())
-    return (folder / Path(path).expanduser()).resolve()
+    named = folder / Path(path).expanduser()
+    if path:
+        dependencies.on_path(named)
+    return named.resolve()
 
 
 ConfigPath = Annotated[Path, AfterValidator(beside_config)]

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from ..core import dependencies
 from ..core.errors import InputError, counted, suggest
 from ..core.values import ConfigPath, PathValue, digest
 from .problem import Problem
@@ -220,6 +221,8 @@ class ProblemSource(PathValue):
 
     def _rows(self, report: ReadingReport) -> Iterator[tuple[Row, Numbering]]:
         if self.path is None or self.path.is_dir():
+            if self.dataset:
+                dependencies.on_unknown()
             source = str(self.path or self.dataset)
             load = partial(dataset_rows, source, self.name, self.split, self.revision)
             yield from self._numbered(reported(load(), report), load)

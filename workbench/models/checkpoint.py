@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import xxhash
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import RevisionNotFoundError
 from huggingface_hub.utils import disable_progress_bars
@@ -23,8 +22,10 @@ from transformers import (
     AutoTokenizer,
 )
 
+from ..core import dependencies
 from ..core.errors import InputError, first_line
 from ..core.values import digest, listed
+from ..storage.checksums import checksum
 from . import quantisation, verl
 from .location import is_hub_id
 from .rope import rope_settings
@@ -266,6 +267,7 @@ def _locate(spec: ModelSpec) -> tuple[Path, str | None]:
     if path.is_dir():
         if spec.revision:
             raise InputError(f"{spec.path} is a folder, so it has no revisions. Remove `revision`.")
+        dependencies.on_path(path)
         return path, None
     if path.is_file():
         raise InputError(f"{path} is a file. Give the folder that holds the model: {path.parent}")
@@ -273,6 +275,7 @@ def _locate(spec: ModelSpec) -> tuple[Path, str | None]:
         raise InputError(f"There is no model folder at {path}. Check the path, or give a hub id.")
     code_files = ["*.py"] if spec.trust_remote_code else []
     root = _download(spec, [*_SMALL_FILES, *code_files], small=True)
+    dependencies.on_hub_model(spec.path, spec.revision, root.name)
     return root, root.name
 
 
@@ -304,8 +307,4 @@ def file_hash(path: Path) -> str:
 
 @cache
 def _file_hash(path: Path, size: int, modified: int) -> str:
-    running = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(1 << 24):
-            running.update(block)
-    return running.hexdigest()
+    return checksum(path)

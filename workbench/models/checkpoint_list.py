@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from ..core import dependencies
 from ..core.values import listed
 
 _NUMBER = r"[-_=]?(\d{1,9})(k(?![a-z]))?"
@@ -60,6 +61,7 @@ def _is_pattern(entry: str, folder: Path) -> bool:
 
 
 def _matches(pattern: str, folder: Path) -> list[str]:
+    dependencies.on_path(folder / Path(pattern).expanduser())
     names = glob(str(Path(pattern).expanduser()), root_dir=folder)  # noqa: PTH207 (It may be absolute.)
     folders = sorted((name for name in names if (folder / name).is_dir()), key=_in_numeric_order)
     if not folders:

@@ -4,6 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
+from ..core import dependencies
 from ..core.errors import InputError
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
@@ -18,7 +19,7 @@ _MARKS = {
 
 def model_within(folder: Path, is_base: bool) -> Path:
     """The folder that holds the trained weights. For any other layout, that is `folder`."""
-    actor = _actor_of(folder)
+    dependencies.on_path(actor := _actor_of(folder))
     exports = [actor / name for name in _EXPORTS]
     places = folder, actor, *exports
     whole = [place for place in places if any((place / name).exists() for name in _WEIGHTS)]
@@ -46,7 +47,8 @@ def trained_alpha(adapter: Path) -> float | None:
     """verl's merger writes a `lora_alpha` of 0. Training may have saved the real one nearby."""
     above = list(adapter.parents)[:2] if adapter.name == _ADAPTER else []
     for folder in (adapter, *above, *(parent / "actor" for parent in above)):
-        if (path := folder / _META).exists():
+        dependencies.on_path(path := folder / _META)
+        if path.exists():
             try:
                 return float(json.loads(path.read_bytes())["lora_alpha"]) or None
             except (ValueError, KeyError, TypeError) as error:
@@ -59,7 +61,8 @@ def trained_alpha(adapter: Path) -> float | None:
 def tokenizer_folder(model: Path) -> Path:
     """Where verl keeps the tokenizer that goes with an adapter."""
     is_exported = (model.parent.name, model.name) == ("huggingface", "adapter")
-    return model.parent if is_exported else model.parent / "huggingface"
+    dependencies.on_path(folder := model.parent if is_exported else model.parent / "huggingface")
+    return folder
 
 
 def _actor_of(folder: Path) -> Path:

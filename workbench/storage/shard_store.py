@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from ..core import dependencies
 from ..core.values import digest
 from .shards import load_shard, shard_name, write_shard
 from .tables import to_arrow, to_frame
@@ -32,6 +33,8 @@ class ShardStore:
         if frame is None:
             frame = compute()
             self.write(self.folder / name, table, frame)
+        if "grade_error" in frame and frame.grade_error.notna().any():
+            dependencies.on_unknown()  # The next run asks the grader again.
         self.note_use(table, name)
         return frame
 

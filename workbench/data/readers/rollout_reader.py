@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from ...core import dependencies
 from ...core.errors import InputError, counted
 from ...core.values import ConfigPath, PathValue, digest
 from ...models.spec import Role
@@ -193,6 +194,7 @@ def _requests_beside(path: Path) -> Path:
             continue
         for request_word in ("requests", "request", "inputs", "input"):
             candidate = path.with_name(path.name.replace(output_word, request_word))
+            dependencies.on_path(candidate)
             if candidate.exists():
                 return candidate
     raise InputError(
