@@ -70,7 +70,7 @@ def _run_step(plan: Plan, number: int, record: RunRecord, folder: Path) -> None:
         with suppress(InputError):  # A full disk, which the first error has named.
             write_record(folder, record)
         if is_out_of_memory(error):
-            raise _out_of_memory(step) from error
+            raise out_of_memory(step) from error
         raise
     # Reading finished work back says nothing about what it cost.
     if workspace.store.computed or entry["state"] != "done":
@@ -102,7 +102,7 @@ def outcome_of(step: Analysis, workspace: "Workspace", slicing: Slicing) -> Outc
     return outcome
 
 
-def _out_of_memory(step: Analysis) -> InputError:
+def out_of_memory(step: Analysis) -> InputError:
     return InputError(
         f"{step.name_in_messages} ran out of memory. Lower `sampling.max_new_tokens` or "
         "`pair.dtype`, or place the models otherwise: `forkpoint check CONFIG` says what fits. "

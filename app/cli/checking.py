@@ -2,7 +2,8 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from time import perf_counter
+from typing import Annotated, Any
 
 import typer
 
@@ -23,15 +24,27 @@ def check(
     ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
+    time: Annotated[
+        bool, typer.Option("--time", help="For a config: run a pilot, and estimate time and disk.")
+    ] = False,
+    pilot: Annotated[
+        int | None, typer.Option(min=1, help="With --time: how many problems the pilot takes.")
+    ] = None,
 ) -> None:
-    """Can two models be compared, or how much memory does a config need? Loads no weights."""
+    """Can two models be compared, or what does a config need? Only --time loads weights."""
+    if pilot and not time:
+        raise InputError("--pilot goes with --time: forkpoint check CONFIG --time --pilot N")
+    if time and (memory or gpus):
+        raise InputError("--time measures this machine, so leave out --memory and --gpus.")
     if rl is None:
         if (dtype, device) != ("auto", "auto"):
             raise InputError("For a config, write --set pair.dtype=... or --set pair.device=...")
-        _check_config(Path(base), memory, gpus, assignments, as_json)
+        _check_config(Path(base), memory, gpus, assignments, as_json, time, pilot)
         return
-    if memory or gpus or assignments:
-        raise InputError("--memory, --gpus and --set go with a config: forkpoint check CONFIG")
+    if memory or gpus or assignments or time:
+        raise InputError(
+            "--memory, --gpus, --time and --set go with a config: forkpoint check CONFIG"
+        )
     from ...workbench.pair import model_pair as pair
     from .terminal import print_preflight
 
@@ -50,17 +63,30 @@ def _check_config(
     gpus: int | None,
     assignments: list[str] | None,
     as_json: bool,
+    with_time: bool,
+    pilot_problems: int | None,
 ) -> None:
     if not config.is_file():
         raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
+    started = perf_counter()
     from ...experiments.estimate import PROMPT_TOKENS, estimate_memory
     from ...experiments.strict_yaml import parse_assignment
-    from .terminal import print_estimate
+    from ...experiments.time_estimate import estimate_time
+    from .terminal import print_estimate, print_time
 
-    rows = estimate_memory(
-        config, dict(map(parse_assignment, assignments or ())), memory_gb=memory, gpus=gpus
-    )
-    if as_json:
-        print(json.dumps({"fits": all(row["fits"] for row in rows), "steps": rows}, indent=2))
-    else:
+    overrides = dict(map(parse_assignment, assignments or ()))
+    import_seconds = perf_counter() - started
+    rows = estimate_memory(config, overrides, memory_gb=memory, gpus=gpus)
+    shown: dict[str, Any] = {"fits": all(row["fits"] for row in rows), "steps": rows}
+    if not as_json:
         print_estimate(rows, PROMPT_TOKENS)
+    if with_time and not shown["fits"]:
+        raise InputError("The models do not fit this machine, so no pilot can run. Make them fit.")
+    if with_time:
+        shown["time"] = estimate_time(config, overrides, pilot_problems=pilot_problems)
+        for key in ("seconds", "start_seconds"):
+            shown["time"][key] += import_seconds  # A run waits for those too.
+    if as_json:
+        print(json.dumps(shown, indent=2))
+    elif with_time:
+        print_time(shown["time"])

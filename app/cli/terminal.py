@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
+from ...workbench.core.meter import duration
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..views.captions import INTERVALS
@@ -137,6 +139,35 @@ def print_estimate(rows: list[dict[str, Any]], prompt_tokens: int) -> None:
             "To fit: give each model its own `device`, set `pair.device_map` or "
             "`pair.one_at_a_time`, or lower `pair.dtype` or `sampling.max_new_tokens`."
         )
+
+
+def print_time(estimate: dict[str, Any]) -> None:
+    table = Table("step", box=None, pad_edge=False)
+    for heading in ("problems", "in the pilot", "tokens written", "time", "disk"):
+        table.add_column(heading, justify="right")
+
+    def cells(row: dict[str, Any]) -> list[str]:
+        if row["seconds"] is None:
+            return ["unknown"] * 3
+        tokens = float(f"{row['tokens']:.2g}")  # More digits would claim too much.
+        return [f"{tokens:,.0f}", duration(row["seconds"]), decimal(row["disk_bytes"])]
+
+    table.add_row("(start)", "", "", "", duration(estimate["start_seconds"]))
+    for row in estimate["steps"]:
+        counts = (f"{row[key]:,}" if row[key] else "" for key in ("problems", "pilot_problems"))
+        table.add_row(row["step"], *counts, *cells(row))
+    total = "total" if estimate["is_complete"] else "at least"
+    table.add_row(total, "", "", *cells(estimate), style="bold")
+    console = _console()
+    console.print()
+    console.print(table)
+    console.print(
+        f"\nFor a new run on this machine, from a pilot of {duration(estimate['pilot_seconds'])}. "
+        "Work that steps share is counted for the first of them.",
+        style="dim",
+    )
+    for note in estimate["notes"]:
+        console.print(note, style="yellow")
 
 
 def _cell(name: str, value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from . import costs
 from .meter import Meter
 
 _SECONDS_BETWEEN_LINES = 20.0
@@ -175,6 +176,7 @@ def tick(items: int) -> None:
 
 def count_tokens(count: int) -> None:
     """Some more tokens have been written. Call it from the thread that announced the work."""
+    costs.add_tokens(count)
     count_tokens_read(count)
 
 

@@ -20,6 +20,8 @@ class Capacity(NamedTuple):
     page_count: int
     longest: int
     """The most tokens that a sequence can reach, with its prompt."""
+    widest_batch: int = 0
+    """What `batch_size` would be with more sequences."""
 
     @classmethod
     def of(
@@ -41,7 +43,7 @@ class Capacity(NamedTuple):
                 min(policies, _MOST_POLICIES_PER_CONTEXT) * saturating,
                 placement.rows_that_fit(vocabularies, states, min(free.values())),
             )
-        batch_size = min(batch_size, len(sequences))
+        widest_batch, batch_size = batch_size, min(batch_size, len(sequences))
         longest = max(len(sequence.prompt_ids) + sequence.limit for sequence in sequences)
         if cache_tokens < longest:
             progress.note(
@@ -51,7 +53,7 @@ class Capacity(NamedTuple):
         # Twice what the batch could fill leaves room for headroom and for the prefix cache.
         useful = 2 * batch_size * _pages_alone(longest)
         page_count = max(min(cache_tokens // PAGE_SIZE, useful), _pages_alone(longest))
-        return cls(batch_size, page_count, longest)
+        return cls(batch_size, page_count, longest, widest_batch)
 
     def halved(self) -> "Capacity":
         """After memory ran out. The cache's tensors had grown, so they must stay smaller too."""

@@ -3,12 +3,13 @@
 Plain sampling, cross-sampling, forks and blends are policies that are given to this one loop.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
-from ..core import progress
+from ..core import costs, progress
 from ..models.devices import is_out_of_memory, release_memory
 from ..models.model import Model
 from .capacity import Capacity
@@ -63,6 +64,8 @@ class Engine:
         self._queries = Queries(self._runners, policies, sampling, capacity.batch_size)
         self.scheduler = Scheduler(waiting, self._runners, capacity.batch_size)
         self._stop_rule = stop_rule
+        widest_batch = max(capacity.batch_size, capacity.widest_batch)
+        self._timings = costs.new_decoding(len(waiting), widest_batch)
 
     def run(self, on_finish: Callable[[Sequence], None]) -> None:
         """Empty the queue. After an error, the sequences that were running are back in it."""
@@ -76,9 +79,12 @@ class Engine:
 
     def step(self) -> list[Sequence]:
         """Give each running sequence one more token. Returns those that it has finished."""
+        started = time.perf_counter()
         batch = self.scheduler.schedule()
         choices = self._run_models(batch)
         progress.count_tokens(len(batch.sequences))
+        if self._timings is not None:
+            self._timings.append(_timing(batch, time.perf_counter() - started))
         return self._record(batch, choices)
 
     def _run_models(self, batch: Batch) -> TokenChoices:
@@ -108,3 +114,9 @@ class Engine:
         ]
         self.scheduler.advance(choices.tokens, changed)
         return [batch.sequences[index] for index in changed if batch.sequences[index].finish]
+
+
+def _timing(batch: Batch, seconds: float) -> costs.DecodeStep:
+    rows = sum(len(work.decode.rows) for work in batch.work.values() if work.decode)
+    reads_prompts = any(work.prefills for work in batch.work.values())
+    return costs.DecodeStep(seconds, len(batch.sequences), rows, reads_prompts or not rows)

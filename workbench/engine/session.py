@@ -5,11 +5,12 @@ libraries see an ordinary model.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ..core import costs
 from ..models.devices import has_onednn
 from ..models.model import Model
 from .cpu_linear import faster_products
@@ -23,7 +24,7 @@ _HALF_SUMS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_prec
 def held(*models: Model) -> Iterator[list[Model]]:
     """The loaded models that these run, kept from other threads. Gradients are still possible."""
     parts = sorted({part for model in models for part in model.parts}, key=lambda part: part.name)
-    with ExitStack() as stack:
+    with costs.of_models(), ExitStack() as stack:
         for part in parts:
             stack.enter_context(part.lock)
         if any(part.device.type == "cuda" for part in parts):
@@ -37,7 +38,8 @@ def running(*models: Model, many_steps: bool = False) -> Iterator[None]:
     with held(*models) as parts, torch.inference_mode(), ExitStack() as stack:
         for model in parts:
             if has_onednn(model.device):
-                stack.enter_context(faster_products(model, many_steps))
+                with costs.charged_to("once") if many_steps else nullcontext():
+                    stack.enter_context(faster_products(model, many_steps))
         yield
 
 

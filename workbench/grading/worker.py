@@ -21,6 +21,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import cloudpickle
 
+from ..core import costs
+
 _SCRIPT = Path(__file__).with_name("worker_process.py")
 _STARTUP_SECONDS = 300
 # Work that one worker finishes in this time is not worth the start of another.
@@ -53,6 +55,7 @@ class GradingWorker:
         self._process: subprocess.Popen[bytes] | None = None
         self._stop: Callable[[], Any] = lambda: None
 
+    @costs.charged_to("once")
     def start(self) -> list[Any]:
         """Returns each function's parameters."""
         with self._lock:

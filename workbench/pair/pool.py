@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..core import progress
+from ..core import costs, progress
 from ..core.errors import InputError
 from ..core.values import digest
 from ..engine.self_test import verify_model
@@ -114,6 +114,7 @@ class ModelPool:
     def _checkpoint(self, role: str) -> Checkpoint:
         return (self.auxiliaries | self.files.members)[role]
 
+    @costs.charged_to("once")
     def _load(self, role: str) -> Model:
         files, checkpoint = self.files, self._checkpoint(role)
         # An auxiliary model goes where the RL model does.

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..core import costs
 from ..core.values import digest
 from ..stats.authorship import text_columns
 from ..storage.shards import shard_name
@@ -35,7 +36,8 @@ def cached_profile(
         )
         for chunk in chunks
     ]
-    runner.compute_missing("tokens", f"Profiling {len(rollouts):,} responses", parts)
+    with costs.charged_to("problems"):
+        runner.compute_missing("tokens", f"Profiling {len(rollouts):,} responses", parts)
     totals = []
     for part, chunk in zip(parts, chunks, strict=True):
         tokens = runner.read("tokens", part)
@@ -49,6 +51,7 @@ def cached_profile(
     runner.store.cached("token_totals", table.shard.tolist(), lambda: table)
 
 
+@costs.charged_to("once")
 def cached_noise_floor(runner: ShardRunner, rollouts: pd.DataFrame) -> pd.DataFrame:
     base, measured = runner.pair.fingerprint("base"), noise.measured_on(rollouts)
     # A run that has a floor from only the starts of its first responses keeps it.

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..core import progress
+from ..core import costs, progress
 from ..core.values import digest
 from ..data.problem import Problem
 from ..data.task import EncodedProblem, Task
@@ -56,6 +56,7 @@ class RolloutCache:
         cache._reward_works, cache._warned = self._reward_works, self._warned
         return cache
 
+    @costs.charged_to("problems")
     def sample(self, policies: Sequence[Policy], only: Sequence[Problem] = ()) -> pd.DataFrame:
         """Each policy's graded responses to all the task's problems, or `only` to some."""
         self.pair.require(*(role for policy in policies for role in policy.roles))
@@ -81,6 +82,7 @@ class RolloutCache:
         in_order = [shard for shards in graded.values() for shard in shards]
         return self._checked(in_order)
 
+    @costs.charged_to("problems")
     def read_file(self, imported: ImportedRollouts) -> pd.DataFrame:
         """A file's responses to the task's problems, graded."""
         task, shards = self.task, []
@@ -280,6 +282,7 @@ class RolloutCache:
             self._keep_vocabulary()
         return rows
 
+    @costs.charged_to("once")
     def _keep_vocabulary(self) -> None:
         pair, store = self.pair, self.store
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..core import progress
+from ..core import costs, progress
 from ..pair.model_pair import ModelPair
 from ..storage.shard_store import ShardStore
 from .executor import Executor, Item, Shard, Work, one_by_one, side_by_side
@@ -53,5 +53,6 @@ class ShardRunner:
         """`roles` are the models that the work runs."""
         if shards:
             self.store.computed = True
-            with progress.task(description, sum(shard.size for shard in shards)) as advance:
+            total = sum(shard.size for shard in shards)
+            with progress.task(description, total) as advance, costs.of_models():
                 self._executor.run(self.pair, roles, work, shards, self.store, advance)
