@@ -74,7 +74,7 @@ def token_view(
     def spell(ids: Iterable[int]) -> list[bytes]:
         return [vocabulary[token] for token in ids]
 
-    tokens = to_arrow("tokens", rows if "span" in rows else rows.assign(span=None))
+    tokens = to_arrow("tokens", rows)
     view = profile_view(tokens, rollout["token_ids"], spell, USUAL_CUTOFF)
     start = int(rows.position.iloc[rows.js.argmax()])
     return TokenView(document(str(response), embedded_view(view, start)))

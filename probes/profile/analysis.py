@@ -8,6 +8,7 @@ The method is that of Sparse but Critical (arXiv:2603.22446).
 3. A position is *changed* if its JS is above a cut-off. The function `breakdown` says how JS is
    spread, and what the changed positions have in common.
 4. The base is scored against itself, which shows how much JS comes from rounding alone.
+5. For mixtures of experts, the same passes show where the models choose different experts.
 """
 
 from collections.abc import Iterable, Iterator
@@ -82,6 +83,7 @@ class Profile(Analysis):
         summary = self._summary(result)
         changed, tokens = summary["changed_share"], summary["tokens"]
         measure = Measure.of(rollouts)
+        rerouting_floor = noise.dropna().get("rerouted_share")
         how_many = findings.how_many(tables, tokens, self.policy, self.cutoff, self.truncated)
         sentences = [
             outcome_sentence(MODEL_LABELS[self.policy], rollouts),
@@ -94,6 +96,7 @@ class Profile(Analysis):
             sentences += [findings.entropy(tables), findings.ranks(tables), findings.words(tables)]
         sentences += [
             in_pass_terms(findings.confidence(tables, self.policy), measure),
+            *findings.experts(tables, workspace.pair, rerouting_floor),
             *findings.cautions(tables, workspace.pair),
             noise_sentence(workspace.pair.precision, noise),
         ]
@@ -106,7 +109,7 @@ class Profile(Analysis):
             charts=[
                 # Other charts are labelled with a model's tokens, which must stay as they are.
                 chart_in_pass_terms(chart, measure) if chart.kind == "histogram" else chart
-                for chart in tables.charts(noise.js_p99)
+                for chart in tables.charts(noise.js_p99, rerouting_floor)
             ],
             highlights=[
                 accuracy_highlight(self.policy, rollouts),
@@ -124,6 +127,12 @@ class Profile(Analysis):
             span: {name: metric("span", name, span) for name in ("share", "changed", "js")}
             for span in result.breakdown.rows("span", "share")["bin"]
         }
+        rerouting = {}
+        if len(by_layer := result.breakdown.rows("layer", "rerouted")):
+            rerouting = {
+                "rerouted_share": metric("overall", "rerouted"),
+                "rerouted_share_by_layer": dict(zip(by_layer["bin"], by_layer.value, strict=True)),
+            }
         return {
             "policy": self.policy,
             **rollout_metrics(result.rollouts),
@@ -140,6 +149,7 @@ class Profile(Analysis):
             "mean_padded_mass": metric("overall", "padded_mass").value,
             "noise_floor": result.noise_floor.to_dict(),
             **by_span,
+            **rerouting,
         }
 
 

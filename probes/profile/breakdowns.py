@@ -11,6 +11,7 @@ from ...workbench.engine.gate import relative_surprisal
 from ...workbench.rollouts.decisions import top_token
 from ...workbench.stats.authorship import model_turns
 from ...workbench.storage.tables import as_table, make_table
+from . import routing
 from .binned_totals import BinnedTotals, Bins
 from .bins import ENTROPY_EDGES, HISTOGRAMS, NEAR_ZERO_JS, RANKS, SPANS, UNLIKELY
 from .entropy_detector import EntropyDetector
@@ -31,7 +32,9 @@ def break_down(
     cutoff: float,
     truncated: bool,
 ) -> BreakdownResult:
-    by_id = _by_rollout_id(rollouts)
+    from ...workbench.rollouts.rerouting import routed_layers
+
+    by_id, layers = _by_rollout_id(rollouts), routed_layers(pair)
     problems = by_id.problem.nunique()
     totals, detector = BinnedTotals(problems), EntropyDetector(problems)
     sums: dict[str, pd.DataFrame] = {}
@@ -41,6 +44,7 @@ def break_down(
         tokens = _annotated(shard, by_id, cutoff, truncated)
         _add_all_positions(totals, tokens)
         _add_changed_positions(totals, tokens)
+        routing.add_totals(totals, tokens, layers)
         if pair.files.vocabulary.added_tokens:
             mostly = tokens.padded_mass > 0.5
             totals.add_means(

@@ -133,6 +133,45 @@ def confidence(result: BreakdownResult, policy: Role) -> str:
     return f"{text} It is {' and '.join(by_verdict)}." if by_verdict else text
 
 
+def experts(result: BreakdownResult, pair: "ModelPair", floor: float | None) -> Iterator[str]:
+    """`floor` is the share of choices that rounding alone changes, if it was measured."""
+    from ...workbench.rollouts.rerouting import has_experts
+
+    if (by_layer := result.rows("layer", "rerouted")).empty:
+        if has_experts(pair):
+            yield (
+                "Routing is not compared: the two models do not have the same experts, or their "
+                "architecture does not show which it chooses."
+            )
+        return
+    if not (anywhere := result.metric("overall", "any_rerouted")).value:
+        yield "The two models choose the same experts at every position, in every layer."
+        return
+    peak, first = by_layer.iloc[by_layer.value.argmax()], by_layer[by_layer.value > 0].iloc[0]
+    rounding = "" if floor is None else f" Rounding alone changes {floor:.1%}."
+    yield (
+        f"The two models choose different experts at {anywhere.percent()} of positions, in at "
+        f"least one of {counted(len(by_layer), 'layer')}. Counting each layer's choice, "
+        f"{result.metric('overall', 'rerouted').percent()} differ.{rounding} The first layer with "
+        f"a difference is {first['bin']}, and layer {peak['bin']} has the most ({peak.value:.1%})."
+    )
+    relations = []
+    if anywhere.value < 1:
+        some, none = (result.metric("any_rerouted", "js", name) for name in ("some", "none"))
+        relations.append(
+            f"Mean JS is {some.plain(3)} nats where some layer's experts differ, and "
+            f"{none.plain(3)} where none do."
+        )
+    if 0 < result.metric("overall", "changed").value < 1:
+        changed, other = (result.metric("change", "rerouted", n) for n in ("changed", "unchanged"))
+        relations.append(
+            f"At changed positions {changed.percent()} of the choices differ, and elsewhere "
+            f"{other.percent()}."
+        )
+    if relations:
+        yield " ".join([*relations, "This is a correlation: a changed hidden state can cause both."])
+
+
 def cautions(result: BreakdownResult, pair: "ModelPair") -> Iterator[str]:
     from ...workbench.pair.preflight import quantisation_caution
 
@@ -162,7 +201,7 @@ def _left_out(result: BreakdownResult, added_tokens: dict[str, list[str]]) -> st
     if not (positions := round(mostly.value * mostly.positions)):
         return f"{text} At no position is more than half left out."
     return (
-        f"{text} At {counted(positions, 'position')} more than half is left out. A model would "
-        "have written its own token there, so its responses and accuracy are not quite its own. "
+        f"{text} At {counted(positions, 'position')} more than half is left out. A model may not "
+        "write the token that it prefers there, so its accuracy can differ from that elsewhere. "
         "To keep those tokens, add them to the other model too."
     )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...workbench.findings.charts import Chart
 from ...workbench.stats.intervals import Estimate
+from . import routing
 from .bins import rows_of
 from .charts import choice_charts, confidence_charts, span_charts, spread_charts, token_charts
 
@@ -33,7 +34,9 @@ class BreakdownResult(NamedTuple):
         """A released name for `metric`."""
         return self.metric(breakdown, measure, name)
 
-    def charts(self, noise_js: float | None = None) -> list[Chart]:
+    def charts(
+        self, noise_js: float | None = None, noise_rerouted: float | None = None
+    ) -> list[Chart]:
         changed_share = self.metric("overall", "changed").value
         groups = {
             "Spread": spread_charts(self.breakdowns, self.js_percentiles, noise_js),
@@ -41,6 +44,7 @@ class BreakdownResult(NamedTuple):
             "Choices": choice_charts(self.breakdowns, self.entropy_detector, changed_share),
             "Confidence": confidence_charts(self.breakdowns, self.confidence_shifts),
             "Tokens": token_charts(self.token_changes, self.substitutions),
+            "Experts": routing.charts(self.breakdowns, noise_rerouted),
         }
         return [replace(chart, group=name) for name, charts in groups.items() for chart in charts]
 

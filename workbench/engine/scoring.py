@@ -1,6 +1,7 @@
 """Teacher forcing: final hidden states for text that is already written."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
@@ -17,6 +18,7 @@ from ..models.model import Model
 from ..stats.divergence import distribution
 from .attention import AttentionCall, forward
 from .prefill import tokens_per_pass
+from .routing import RouteRecorder, Routes
 from .session import running
 from .tree import Ids, Tree, passes
 from .tree_attention import TreeAttention
@@ -65,6 +67,8 @@ class Scored:
     tokens: Int[np.ndarray, " pair"]
     pairs_of: dict[int, Int[np.ndarray, " pos"]]
     """By a rollout's row number, its pair at each position."""
+    routes: list[Routes | None]
+    """For each model, its experts at each node, if they were asked for and could be read."""
 
     def reduce(self, metrics: Callable[..., dict[str, Tensor]]) -> dict[str, np.ndarray]:
         """`metrics(tokens, *each model's padded logits)` for every pair, a few pairs at a time."""
@@ -121,7 +125,9 @@ def top_ids(model: Model, texts: pd.DataFrame) -> list[Int[np.ndarray, " pos"]]:
     return [per_rollout[row] for row in range(len(texts))]
 
 
-def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
+def score(
+    models: Sequence[Model], rollouts: pd.DataFrame, with_routes: bool = False
+) -> Iterator[Scored]:
     """Run the models over the rollouts, a few at a time, in the order that shares the most."""
     prompts, responses = rollouts.prompt_ids.tolist(), rollouts.token_ids.tolist()
     # A response's last token predicts nothing, so it is not run.
@@ -130,7 +136,8 @@ def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
     while waiting:
         rows = waiting.pop()
         tree = Tree.of([inputs[row] for row in rows])
-        if (states := _states_if_they_fit(models, tree, len(rows) > 1)) is None:
+        recorders = [RouteRecorder(model) for model in models if with_routes]
+        if (states := _states_if_they_fit(models, tree, recorders, len(rows) > 1)) is None:
             release_memory()
             progress.note(f"  Out of memory. Scoring {len(rows) // 2:,} responses in a pass.")
             waiting += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
@@ -140,26 +147,31 @@ def score(models: Sequence[Model], rollouts: pd.DataFrame) -> Iterator[Scored]:
         pairs = [np.concatenate(contexts), np.concatenate([responses[row] for row in rows])]
         distinct, pair_at = np.unique(pairs, axis=1, return_inverse=True)
         split = np.split(pair_at.ravel(), np.cumsum([len(nodes) for nodes in contexts])[:-1])
-        yield Scored(models, states, distinct[0], distinct[1], dict(zip(rows, split, strict=True)))
+        routes = [recorder.by_node(tree) for recorder in recorders] or [None] * len(models)
+        pairs_of = dict(zip(rows, split, strict=True))
+        yield Scored(models, states, distinct[0], distinct[1], pairs_of, routes)
 
 
 def _states_if_they_fit(
-    models: Sequence[Model], tree: Tree, can_halve: bool
+    models: Sequence[Model], tree: Tree, recorders: Sequence[RouteRecorder], can_halve: bool
 ) -> list[Tensor] | None:
     try:
-        return [final_states(model, tree) for model in models]
+        with ExitStack() as stack:
+            for recorder in recorders:
+                stack.enter_context(recorder.recording())
+            return [final_states(model, tree) for model in models]
     except (RuntimeError, MemoryError) as error:
         if can_halve and is_out_of_memory(error):
             return None
         raise
 
 
-def read_ahead(model: Model, rollouts: pd.DataFrame) -> list[Scored]:
+def read_ahead(model: Model, rollouts: pd.DataFrame, with_routes: bool = False) -> list[Scored]:
     """`score`, keeping only the states, on the host, and the head: the model can then go."""
     with running(model):
         return [
             replace(scored, models=[model.readout()], states=[scored.states[0].cpu()])
-            for scored in score([model], rollouts)
+            for scored in score([model], rollouts, with_routes)
         ]
 
 
@@ -183,12 +195,13 @@ def _side_by_side(model_passes: list[Scored], rows: list[int]) -> Scored:
     lead = model_passes[0]
     pairs = [np.concatenate([scored.pairs_of[row] for row in rows]) for scored in model_passes]
     _, first_positions, pair_at = np.unique(pairs[0], return_index=True, return_inverse=True)
-    heads, states = [], []
+    heads, states, routes = [], [], []
     for scored, model_pairs in zip(model_passes, pairs, strict=True):
         nodes = scored.contexts[model_pairs[first_positions]]
         heads.append(scored.models[0])
         states.append(scored.states[0][nodes].to(scored.models[0].device))
+        routes.append(None if scored.routes[0] is None else scored.routes[0][nodes])
     tokens = lead.tokens[pairs[0][first_positions]]
     ends = np.cumsum([len(lead.pairs_of[row]) for row in rows])
     pairs_of = dict(zip(rows, np.split(pair_at, ends[:-1]), strict=True))
-    return Scored(heads, states, np.arange(len(first_positions)), tokens, pairs_of)
+    return Scored(heads, states, np.arange(len(first_positions)), tokens, pairs_of, routes)

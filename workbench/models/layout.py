@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from ..core.errors import InputError
+from ..core.errors import InputError, first_line
 from .site import COMPONENTS, Component, Site
 
 Layers = dict[int, nn.Module]
@@ -115,6 +115,11 @@ def find_layout(module: Any) -> Layout:
         config = build_bridge_config_from_hf(module.config, architecture, "", module.dtype)
         parts = ArchitectureAdapterFactory.select_architecture_adapter(config).component_mapping
         blocks = list(module.get_submodule(parts["blocks"].name))
+    except ImportError as error:
+        raise InputError(
+            f"TransformerLens lacks a package to find the sites of {architecture}: "
+            f"{first_line(error)}"
+        ) from error
     except (ValueError, KeyError, AttributeError) as error:
         raise InputError(
             f"TransformerLens does not know where the sites of {architecture} lie, so it cannot "

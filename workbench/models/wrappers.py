@@ -34,7 +34,9 @@ def text_pattern(pattern: str) -> str:
 
 def text_trunk(module: Any) -> Any:
     """The language model, without its head."""
-    return getattr(module.base_model, "language_model", module.base_model)
+    # Llama 4's class for text names a prefix that only its wrapper has.
+    trunk = module.model if module.base_model is module else module.base_model
+    return getattr(trunk, "language_model", trunk)
 
 
 def text_modules(module: Any) -> dict[str, str]:

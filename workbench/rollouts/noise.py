@@ -16,6 +16,7 @@ from ..stats import divergence
 from ..stats.authorship import written_mask
 from ..storage.tables import make_table
 from .generation import require_scorable
+from .rerouting import rerouted_by_rounding
 
 ROLLOUTS = 4
 _STRETCHES = 16
@@ -71,6 +72,7 @@ def noise_floor(pair: ModelPair, rollouts: pd.DataFrame) -> pd.DataFrame:
             for first, second in zip(scored.split(size), decoded.split(size), strict=True):
                 js += divergence.js(*map(divergence.distribution, (first, second))).tolist()
                 flips += (first.argmax(-1) != second.argmax(-1)).tolist()
+        rerouted_share = rerouted_by_rounding(model, texts)
     js, flips = list(compress(js, counted)), list(compress(flips, counted))
     row = {"positions": len(js), "js_p99": np.percentile(js, 99), "flip_share": np.mean(flips)}
-    return make_table("noise_floor", [row])
+    return make_table("noise_floor", [row | {"rerouted_share": rerouted_share}])

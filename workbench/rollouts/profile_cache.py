@@ -13,6 +13,7 @@ from ..storage.tables import as_table
 from . import noise
 from .decisions import totals_by_rollout
 from .executor import Item
+from .rerouting import routed_layers
 from .shard_runner import ShardRecipe, ShardRunner
 from .spans import with_spans
 from .token_profile import profile
@@ -41,6 +42,8 @@ def cached_profile(
     totals = []
     for part, chunk in zip(parts, chunks, strict=True):
         tokens = runner.read("tokens", part)
+        if "rerouted_share" not in tokens and routed_layers(runner.pair):
+            tokens = runner.mender("tokens", part)()
         if "span" not in tokens:
             tokens = with_spans(runner.pair.tokenizer, chunk, tokens)
             runner.store.write(runner.store.path("tokens", part.inputs), "tokens", tokens)

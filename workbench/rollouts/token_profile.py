@@ -22,6 +22,7 @@ from ..stats.authorship import written_mask
 from ..storage.tables import make_table
 from .decisions import TOP_K, TOP_P
 from .generation import require_scorable
+from .rerouting import has_experts, routed_layers, routing_columns
 from .spans import span_names
 from .truncated_js import Side, truncated_js
 
@@ -36,6 +37,9 @@ def profile(
     A row describes the distributions that its token was drawn from, at temperature 1 over the
     whole vocabulary, in nats. Only `js_top_p` cuts them to `top_p` first. `rollouts` needs
     `rollout_id`, `prompt_ids` and `token_ids`. Those in `context_positions` are only read.
+
+    For mixtures of experts, `swapped_experts` counts in each layer the base's experts that RL did
+    not choose, and `rerouted_share` is the share of the expert layers in which there are any.
     """
     if top_k < 1:
         raise InputError(f"top_k is {top_k}. Keep at least 1 of each model's top tokens.")
@@ -44,9 +48,11 @@ def profile(
     require_scorable(pair, rollouts)
     by_row: dict[int, dict[str, np.ndarray]] = {}
     records = rollouts.to_dict("records")
-    with _scored(pair, rollouts) as passes:
+    layers = routed_layers(pair)
+    with _scored(pair, rollouts, with_routes=bool(layers)) as passes:
         for scored in passes:
             columns = scored.reduce(partial(_compare, pair.vocab_size, top_k, top_p))
+            columns |= routing_columns(scored, layers)
             for row, pairs in scored.pairs_of.items():
                 written = written_mask(records[row])
                 by_row[row] = {name: values[pairs[written]] for name, values in columns.items()}
@@ -57,17 +63,19 @@ def profile(
                 }
                 _require_finite(scored.models, by_row[row], rollouts.rollout_id.iloc[row])
             progress.tick(len(scored.pairs_of))
-    return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))])
+    return _as_table(rollouts, [by_row[row] for row in range(len(rollouts))], has_experts(pair))
 
 
 @contextmanager
-def _scored(pair: ModelPair, rollouts: pd.DataFrame) -> Iterator[Iterator[Scored]]:
+def _scored(
+    pair: ModelPair, rollouts: pd.DataFrame, with_routes: bool
+) -> Iterator[Iterator[Scored]]:
     if not pair.spec.one_at_a_time:
         with running(*(models := [pair.model("base"), pair.model("rl")])):
-            yield score(models, rollouts)
+            yield score(models, rollouts, with_routes)
         return
     roles = sorted(("base", "rl"), key=pair.is_loaded, reverse=True)
-    readings = {role: read_ahead(pair.model(role), rollouts) for role in roles}
+    readings = {role: read_ahead(pair.model(role), rollouts, with_routes) for role in roles}
     with torch.inference_mode():
         yield together([readings["base"], readings["rl"]])
 
@@ -135,9 +143,16 @@ def _padded_mass(
     return torch.sigmoid(logits[:, kept.probs.shape[-1] :].logsumexp(-1) - log_normaliser)
 
 
-def _as_table(rollouts: pd.DataFrame, rows: list[dict[str, np.ndarray]]) -> pd.DataFrame:
+def _as_table(
+    rollouts: pd.DataFrame, rows: list[dict[str, np.ndarray]], are_mixtures: bool
+) -> pd.DataFrame:
     lengths = [len(row["position"]) for row in rows]
-    columns = {"rollout_id": np.repeat(rollouts.rollout_id.astype(str).to_numpy(), lengths)}
+    columns = {
+        "rollout_id": np.repeat(rollouts.rollout_id.astype(str).to_numpy(), lengths),
+        # Dense models reroute nothing. For mixtures it is unknown, unless the rows say.
+        "swapped_experts": [None if are_mixtures else []] * sum(lengths),
+        "rerouted_share": np.full(sum(lengths), np.nan if are_mixtures else 0),
+    }
     for name in rows[0]:
         values = np.concatenate([row[name] for row in rows])
         is_list = values.ndim == 2

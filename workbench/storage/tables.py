@@ -55,6 +55,8 @@ declare(
     columns.float32("padded_mass js_top_p logp_base_of_rl_top"),
     columns.count("rank_base_of_rl_top"),
     columns.text("span?"),
+    columns.id_list("swapped_experts?"),
+    columns.float32("rerouted_share"),
 )
 declare(
     "token_totals",
@@ -63,7 +65,9 @@ declare(
     columns.float32("mean_js max_js"),
     columns.count("last_position?"),
 )
-declare("noise_floor", columns.count("positions"), columns.number("js_p99 flip_share"))
+declare(
+    "noise_floor", columns.count("positions"), columns.number("js_p99 flip_share rerouted_share")
+)
 declare("thresholds", columns.text("writer gate"), columns.number("percentile threshold"))
 declare(
     "decisions",
@@ -80,6 +84,8 @@ declare(
     columns.flag("tokenised_again file_correct?"),
 )
 SHARED_TABLES = frozenset(SCHEMAS)
+_LATER_COLUMNS = {"tokens": ("span", "swapped_experts", "rerouted_share")}
+"""Those that a frame from an earlier release may lack."""
 
 
 def make_table(name: str, data: Sequence[Mapping[Any, Any]] | Mapping[str, Any]) -> pd.DataFrame:
@@ -95,6 +101,8 @@ def as_table(name: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
     """A table that was never declared has the frame's own columns."""
+    if absent := [column for column in _LATER_COLUMNS.get(name, ()) if column not in frame]:
+        frame = frame.assign(**dict.fromkeys(absent))
     table = pa.Table.from_pandas(frame, schema=SCHEMAS.get(name), preserve_index=False)
     return table.replace_schema_metadata(None)
 
