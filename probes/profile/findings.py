@@ -169,7 +169,9 @@ def experts(result: BreakdownResult, pair: "ModelPair", floor: float | None) -> 
             f"{other.percent()}."
         )
     if relations:
-        yield " ".join([*relations, "This is a correlation: a changed hidden state can cause both."])
+        yield " ".join(
+            [*relations, "This is a correlation: a changed hidden state can cause both."]
+        )
 
 
 def cautions(result: BreakdownResult, pair: "ModelPair") -> Iterator[str]:

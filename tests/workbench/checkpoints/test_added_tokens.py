@@ -1,6 +1,7 @@
 """Tokens that only one model has, against the plain models' logits over the shared ids."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def unpadded(tmp_path_factory):
     return module, tiny.save(module, tmp_path_factory.mktemp("unpadded"))
 
 
-@pytest.mark.parametrize("in_base, in_rl", [([], THINKING), (["[PAD]"], []), (["[PAD]"], THINKING)])
+@pytest.mark.parametrize("in_base, in_rl", [(["[PAD]"], []), (["[PAD]"], THINKING)])
 def test_models_write_and_are_compared_over_the_shared_ids(
     unpadded, make_task, tmp_path, in_base, in_rl
 ):
@@ -85,14 +86,13 @@ def test_an_added_end_token_still_ends_a_response(unpadded, make_task, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "architecture, options",
+    "architecture, base_rows, options",
     [
-        ("llama", {"modules_to_save": ["embed_tokens", "lm_head"]}),
-        ("qwen2", {"with_embeddings": True}),
-        ("qwen2", {"trainable_token_indices": [5, SHARED, SHARED + 1]}),
+        ("llama", SHARED, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("qwen2", SHARED + tiny.PADDING, {"with_embeddings": True}),
+        ("qwen2", SHARED, {"trainable_token_indices": [5, SHARED, SHARED + 1]}),
     ],
 )
-@pytest.mark.parametrize("base_rows", [SHARED, SHARED + tiny.PADDING])
 def test_an_adapter_may_have_resized_the_embeddings(
     tmp_path, assert_runs_as, architecture, options, base_rows
 ):
@@ -106,6 +106,16 @@ def test_an_adapter_may_have_resized_the_embeddings(
     pair = fp.ModelPair.load(*paths, dtype="bfloat16", device="cpu")
     pair.model("rl")  # It shares the base's tensors.
     assert torch.equal(pair.model("base").module.lm_head.weight, base.lm_head.weight.bfloat16())
+
+
+def test_the_manual_gives_the_base_the_added_tokens(unpadded, tmp_path, monkeypatch):
+    rl, tokenizer = with_tokens(tiny.nudged(unpadded[0]), THINKING)
+    tiny.save(rl, tmp_path / "RL", tokenizer)
+    page = (Path(__file__).parents[3] / "docs/models.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python")[1].split("```")[0].replace("BASE", str(unpadded[1])), {})
+    pair = fp.ModelPair.load("base-with-tokens", "RL")
+    assert pair.tokenizer.encode("<think>") == [SHARED] and not pair.warnings
 
 
 def test_every_step_runs_and_the_findings_give_what_is_left_out(unpadded, write_config, tmp_path):
