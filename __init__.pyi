@@ -53,6 +53,7 @@ from .workbench import Task as Task
 from .workbench import Workspace as Workspace
 from .workbench import accuracy as accuracy
 from .workbench import check as check
+from .workbench import check_servers as check_servers
 from .workbench import grade as grade
 from .workbench import group_means as group_means
 from .workbench import mean_reward as mean_reward

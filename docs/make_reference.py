@@ -25,6 +25,7 @@ from forkpoint.workbench.data.readers.rollout_reader import RolloutSource
 from forkpoint.workbench.data.task import Sampling
 from forkpoint.workbench.grading.grader import Grading
 from forkpoint.workbench.models.edit_spec import Edit, Mask
+from forkpoint.workbench.models.server_spec import ServerSpec
 from forkpoint.workbench.models.spec import ModelSpec, PairSpec
 from forkpoint.workbench.selection.cases import CaseAnalysis
 from forkpoint.workbench.selection.decisions import DecisionAnalysis
@@ -34,6 +35,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "The top level": Experiment,
     "`pair`": PairSpec,
     "A model": ModelSpec,
+    "A server": ServerSpec,
     "An edit": Edit,
     "A mask": Mask,
     "`problems`": ProblemSource,

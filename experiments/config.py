@@ -4,7 +4,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_core import PydanticSerializationError
 
 from ..workbench.analysis import Analysis
@@ -33,8 +41,8 @@ class Experiment(Value):
     """Further models, by names that steps use."""
     problems: ProblemSource | None = None
     """May be several named sets. Not needed if no step asks, or if `rollouts` has the prompts."""
-    rollouts: RolloutSource | None = None
-    """Responses from a file, for the steps that read one model's."""
+    rollouts: RolloutSource | tuple[RolloutSource, ...] | None = None
+    """Responses from a file in place of sampling, or a list with a file for each model."""
     prompt: Prompt | None = None
     """By default `chat` if either tokenizer has a chat template, and otherwise `abel`."""
     sampling: Sampling = Sampling()
@@ -54,6 +62,31 @@ class Experiment(Value):
         for name in models:
             require_model_name(name)
         return models
+
+    @field_validator("rollouts", mode="wrap")
+    @classmethod
+    def _one_for_each_model(cls, given: Any, as_union: Any, info: ValidationInfo) -> Any:
+        """Not as a union, whose errors would name the alternative that was not meant."""
+        if not isinstance(given, list | tuple):
+            return (
+                None if given is None else RolloutSource.model_validate(given, context=info.context)
+            )
+        files = TypeAdapter(tuple[RolloutSource, ...]).validate_python(given, context=info.context)
+        roles = [file.policy for file in files]
+        if len(files) > 1 and (None in roles or len(set(roles)) < len(roles)):
+            raise ValueError(
+                "give one file with `policy: base` and one with `policy: rl`. For several files "
+                "of one model, use a glob as the `path`"
+            )
+        if len(files) > 1 and files[0].path == files[1].path:
+            fields = [file.model_dump(exclude={"policy"}) for file in files]
+            if fields[0] == fields[1]:
+                raise ValueError(f"both models have {files[0].path}. Give each its own file")
+        return files or None
+
+    @property
+    def rollout_files(self) -> list[RolloutSource]:
+        return listed(self.rollouts or ())
 
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, and absolute paths. It parses back to this experiment."""

@@ -13,7 +13,7 @@ import pandas as pd
 from ..workbench.core.errors import InputError
 from ..workbench.core.values import digest
 from ..workbench.data.readers.rollout_reader import MARK
-from ..workbench.models.spec import PairSpec
+from ..workbench.models.spec import ModelSpec, PairSpec
 from ..workbench.rollouts.decisions import rivals
 from ..workbench.storage.run import LIVE, Run
 from ..workbench.storage.writer import previous_run
@@ -55,7 +55,7 @@ def fix_of(run: Run, profile: str, rollout: dict[Any, Any]) -> Request:
 def play(run: Run, options: dict[str, Any]) -> Request:
     """A response to a typed prompt, and its profile. `options` are those of `Play`."""
     given = Play.of(**options | {"id": "play"}).model_dump(mode="json", exclude_defaults=True)
-    return {"config": with_steps(run, []), "action": "play", "play": given}
+    return {"config": _without_servers(with_steps(run, [])), "action": "play", "play": given}
 
 
 def folder_of(run: Run, request: Request) -> Path:
@@ -107,10 +107,21 @@ def _settings_of(run: Run, step_id: str) -> dict[str, Any]:
     return settings
 
 
+def _without_servers(config: Any) -> Any:
+    """The servers of a finished run are often gone, and the app has the models loaded anyway."""
+    if isinstance(config, list):
+        return list(map(_without_servers, config))
+    if not isinstance(config, dict):
+        return config
+    if config.keys() == ModelSpec.model_fields.keys():
+        return config | {"server": None}
+    return {key: _without_servers(value) for key, value in config.items()}
+
+
 def _request(run: Run, profile: str, steps: list[Any]) -> Request:
     models = entry_of(run, profile)["models"]
     return {
-        "config": with_steps(run, steps),
+        "config": _without_servers(with_steps(run, steps)),
         "profile": profile,
         "models": {role: models[role]["fingerprint"] for role in ("base", "rl")},
     }

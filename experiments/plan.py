@@ -10,6 +10,7 @@ import pandas as pd
 from ..workbench.analysis import Analysis
 from ..workbench.core.errors import InputError
 from ..workbench.core.values import digest
+from ..workbench.data.problem import Problem
 from ..workbench.data.prompts import Prompt
 from ..workbench.data.task import Task
 from ..workbench.grading.grader import grader_for
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from ..workbench.pair.model_pair import ModelPair
     from ..workbench.rollouts.executor import Executor
     from ..workbench.rollouts.imported import ImportedRollouts
-    from ..workbench.workspace import Workspace
+    from ..workbench.workspace import FileTask, Workspace
 
 
 class Plan:
@@ -58,13 +59,34 @@ class Plan:
         self.warnings = self._problems.warnings() + self.slicing.warnings
         grader_for(experiment.grading).check()
         self.executor = _executor(experiment, folder)
-        self._models = RunModels(experiment, folder, pairs, follows or previous)
+        needs_weights = any(map(self._needs_weights, experiment.steps))
+        self._models = RunModels(experiment, folder, pairs, follows or previous, needs_weights)
         self.steps = [(step, self._workspace(step)) for step in experiment.steps]
-        if experiment.rollouts and not any(space.setting.imported for _, space in self.steps):
-            self.warnings.append(
-                f"No step reads the responses in {experiment.rollouts.path}: those here sample for "
-                "themselves, or want another `policy` than `rollouts.policy`."
-            )
+        read = {role for _, workspace in self.steps for role in workspace.setting.files}
+        for source, role in zip(experiment.rollout_files, self._problems.files, strict=True):
+            if role not in read:
+                self.warnings.append(
+                    f"No step reads the responses in {source.path}: those here sample for "
+                    "themselves, or want another `policy` than `rollouts.policy`."
+                )
+        self.warnings += _idle_server_warnings(self.steps)
+
+    def check_servers(self) -> None:
+        """Before any work, so that a wrong one costs none."""
+        for step, workspace in self.steps:
+            if workspace.has_problems:
+                writers = set(step._writers(list(workspace.pair.members)))
+                # A file stands in for sampling, and not for continuing.
+                writers -= set() if step._continues else self._in_files(step)
+                workspace.rollout_cache.servers.check_new(*sorted(writers))
+
+    def _needs_weights(self, step: Analysis) -> bool:
+        pair = step.pair or self._experiment.pair
+        roles = ["base", "rl"] if pair.rl else ["base"]
+        return step._needs_weights(roles, pair.served.keys(), self._in_files(step))
+
+    def _in_files(self, step: Analysis) -> set[str]:
+        return set(self._problems.responses_for(step))
 
     def trainings_for(self, step: Analysis) -> set[str]:
         """The ids of the steps whose adapters a step uses."""
@@ -93,7 +115,12 @@ class Plan:
         for name in sorted(self.trainings_for(step)):
             self._check_use(step, self._models.trainings[name])
         pair = narrow = self._models.pair(step.pair or usual)
-        task = self._task(step, pair) if step.needs_problems else None
+        files = self._files(step, pair)
+        task = next((file.task for file in files.values()), None)
+        if step.needs_problems and not task:
+            imported = self._problems.prompts_for(step)
+            task = self._task(step, pair, self._problems.of[step.id], imported)
+            task = imported.prompted(task, pair) if imported else task
         scope = self._scope(step, pair, task)
         for name in step.further_models:
             pair = pair.with_model(name, self._models.named(name))
@@ -101,12 +128,13 @@ class Plan:
         # A further model can change how the pair's own responses end, and training their dtype.
         if _terms(pair) != _terms(narrow):
             scope += f"{digest(_terms(pair))[:6]}/"
+        problems = self._problems
         setting = RunSetting(
             store=store,
             executor=self.executor,
             scope=scope,
-            imported=self._imported(step, pair, task),
-            excluded=len(self._problems.given[step.id]) - len(task.problems) if task else 0,
+            files=files,
+            excluded=len(problems.given[step.id]) - len(problems.of[step.id]) if task else 0,
             finished_profile=self._finished_profile,
             shared=self._shared,
         )
@@ -119,7 +147,8 @@ class Plan:
             chooser = self._workspace(step.model_copy(update={"pair": None}), store)
             setting = replace(setting, chooser=chooser)
         if is_users(step):
-            given = [setting.profile_settings, setting.imported and setting.imported.fingerprint]
+            in_files: list[Any] = [file.imported.fingerprint for file in files.values()]
+            given = [setting.profile_settings, *(in_files or [None])]
             setting = replace(setting, code_fingerprint=_fingerprint(step, pair, task, given))
         workspace = Workspace(pair, task, setting)
         samples = step.generating_policy or (step.samples_itself and not step.makes_training_data)
@@ -132,17 +161,33 @@ class Plan:
             self.warnings += _context_warnings(pair, task)
         return workspace
 
-    def _imported(
-        self, step: Analysis, pair: "ModelPair", task: Task | None
-    ) -> "ImportedRollouts | None":
-        imported, file = self._problems.responses_for(step), self._problems.imported
-        if imported and task:
-            self.warnings += imported.warnings(pair, task)
-        elif file and step.needs_problems and step.generating_policy == file.role:
-            self.warnings.append(
-                f"{step.name_in_messages} has its own problems or sampling, so it reads no file."
-            )
-        return imported
+    def _files(self, step: Analysis, pair: "ModelPair") -> "dict[str, FileTask]":
+        """The files that a step reads, on the problems to which each has a readable response."""
+        from ..workbench.workspace import FileTask
+
+        readable = {
+            role: file.readable(pair, self._task(step, pair, file.problems, file))
+            for role, file in self._problems.responses_for(step).items()
+        }
+        if not readable:
+            if step.needs_problems and step.generating_policy in self._problems.files:
+                self.warnings.append(
+                    f"{step.name_in_messages} has its own problems or sampling, so it reads no "
+                    "file."
+                )
+            return {}
+        ids = [problem.id for problem in self._problems.of[step.id]]
+        ids = [name for name in ids if all(name in file.responses for file in readable.values())]
+        if not ids:
+            left_out = " ".join(file.left_out for file in readable.values()).strip()
+            raise InputError(f"{step.name_in_messages} has no response to read. {left_out}")
+        files = {}
+        for role, file in readable.items():
+            by_id = {problem.id: problem for problem in file.problems}
+            task = file.prompted(self._task(step, pair, [by_id[name] for name in ids], file), pair)
+            files[role] = FileTask(file, task)
+            self.warnings += file.warnings(pair, task)
+        return files
 
     def _check_use(self, step: Analysis, training: Analysis) -> None:
         base = (step.pair or self._experiment.pair).on_cpu().base
@@ -158,8 +203,14 @@ class Plan:
                 f"'{step.id}'."
             )
 
-    def _task(self, step: Analysis, pair: "ModelPair") -> Task:
-        experiment, imported = self._experiment, self._problems.prompts_for(step)
+    def _task(
+        self,
+        step: Analysis,
+        pair: "ModelPair",
+        problems: list[Problem],
+        imported: "ImportedRollouts | None",
+    ) -> Task:
+        experiment = self._experiment
         prompt = experiment.prompt
         if prompt is None and imported and not imported.needs_prompt:
             prompt = Prompt()  # So that no named prompt's stop strings apply.
@@ -169,9 +220,7 @@ class Plan:
                 f"The config has no `prompt`, so the named prompt '{prompt.name}' is used."
             )
         sampling = step.sampling or experiment.sampling
-        task = Task(self._problems.of[step.id], prompt, sampling, experiment.grading)
-        task = step.adapted_task(task)
-        return imported.prompted(task, pair) if imported else task
+        return step.adapted_task(Task(problems, prompt, sampling, experiment.grading))
 
     def _scope(self, step: Analysis, pair: "ModelPair", task: Task | None) -> str:
         """Empty unless the step's own settings can give other responses than the experiment's."""
@@ -196,9 +245,25 @@ def _executor(experiment: Experiment, folder: Path) -> "Executor":
 
 def _fingerprint(step: Analysis, pair: "ModelPair", task: Task | None, given: Any) -> str:
     """All that a user's analysis can depend on, short of the files that it opens itself."""
+    from ..workbench.rollouts.server_use import server_keys
+
     options = step.model_dump(mode="json", exclude={"id", "pair", "problems", "sampling"})
     models = pair.fingerprint(*pair.members)
-    return digest(code_fingerprint(step), options, models, task and task.fingerprint(pair), given)
+    inputs = [code_fingerprint(step), options, models, task and task.fingerprint(pair), given]
+    return digest(*inputs, *server_keys(pair, pair.members))
+
+
+def _idle_server_warnings(steps: "list[tuple[Analysis, Workspace]]") -> list[str]:
+    served, used = dict[str, None](), set[str]()
+    for step, workspace in steps:
+        roles = list(workspace.pair.members)
+        served |= dict.fromkeys(workspace.pair.servers)
+        used.update(roles if is_users(step) else step._writers(roles))
+    return [
+        f"No step uses the {role} model's server: none here lets that model write alone."
+        for role in served
+        if role not in used
+    ]
 
 
 def _only_in_dtype(spec: PairSpec | None, usual: PairSpec) -> bool:

@@ -1,6 +1,6 @@
 """Which problems each step gets. No step that trains gets one that is kept for evaluation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -27,34 +27,19 @@ class ProblemSets:
         self._reports: list[ReadingReport] = []
         self.read: Callable[[ProblemSource], list[Problem]] = cache(self._read)
         steps = [step for step in experiment.steps if step.needs_problems]
-        self.imported = None
-        if experiment.rollouts:
-            from ..workbench.rollouts.imported import ImportedRollouts
+        self.files = self._read_files(steps, previous) if experiment.rollouts else {}
+        """By role, the files of responses."""
+        self._pairing_warnings: list[str] = []
+        if len(self.files) > 1:
+            from ..workbench.rollouts.file_pairing import pair_files
 
-            whole = {"skip": 0, "limit": None, "part": None}
-            problems = experiment.problems
-            problems = problems and problems.with_each(lambda one: one.model_copy(update=whole))
-            known = self.read(problems) if problems else []
-            usual = "rl" if experiment.pair.rl else "base"
-            wanted = next(
-                (step.generating_policy for step in steps if step.generating_policy), usual
-            )
-            source = experiment.rollouts
-            self.imported = ImportedRollouts(
-                source.model_copy(update={"policy": source.policy or wanted}), known
-            )
-            self.imported.is_of_first_release = engine_of(previous) == 1
-            if not source.policy and experiment.pair.rl:
-                self.imported.notes.append(
-                    f"The responses in {source.path.name} are taken to be the {wanted} model's. If "
-                    "they are not, set `rollouts.policy`."
-                )
+            self._pairing_warnings = pair_files(*self.files.values())
         self.given = {step.id: self._given(step) for step in steps}
         self.of = {step.id: self._without_evaluation(step) for step in steps}
 
     def warnings(self) -> list[str]:
         notes = [note for report in self._reports for note in report.notes]
-        notes += self._earlier.warnings()
+        notes += self._earlier.warnings() + self._pairing_warnings
         prompt = self._experiment.prompt
         template = f"{prompt.system}{prompt.template}" if prompt else ""
         for step in self._experiment.steps:
@@ -72,29 +57,63 @@ class ProblemSets:
         seen = {question_key(problem.question) for problem in self.of[second]}
         return sum(question_key(problem.question) in seen for problem in self.of.get(first, ()))
 
-    def responses_for(self, step: Analysis) -> "ImportedRollouts | None":
-        """The file, if it stands for this step's sampling."""
+    def responses_for(self, step: Analysis) -> "dict[str, ImportedRollouts]":
+        """By role, the files that stand for this step's sampling."""
         usual = self._experiment.sampling
         has_other_draws = step.sampling and step.sampling.unbatched != usual.unbatched
-        if not self.imported or not step.needs_problems or step.problems or has_other_draws:
-            return None
-        is_named = any(name.startswith(MARK) for name in step.named_rollouts)
-        reads_any = step.generating_policy is None and not step.samples_itself
-        is_wanted = step.generating_policy == self.imported.role
-        return self.imported if is_named or reads_any or is_wanted else None
+        if not self.files or not step.needs_problems or step.problems or has_other_draws:
+            return {}
+        roles: Collection[str | None] = [step.generating_policy]
+        if names := [name for name in step.named_rollouts if name.startswith(MARK)]:
+            roles = self.files.keys() & {name.split("/")[1] for name in names} or [*self.files][:1]
+        elif step.generating_policy is None:
+            reads_both = step._reads_both_files and len(self.files) > 1
+            roles = self.files if reads_both or not step.samples_itself else ()
+        return {role: file for role, file in self.files.items() if role in roles}
 
     def prompts_for(self, step: Analysis) -> "ImportedRollouts | None":
-        """The file, if its prompts are this step's problems."""
+        """The file whose prompts are this step's problems. Of two, it is the first."""
         has_none = not (step.problems or self._experiment.problems)
-        return self.imported if has_none else self.responses_for(step)
+        files = self.responses_for(step) or (self.files if has_none else {})
+        return next(iter(files.values()), None)
+
+    def _read_files(
+        self, steps: list[Analysis], previous: Run | None
+    ) -> "dict[str, ImportedRollouts]":
+        from ..workbench.rollouts.imported import ImportedRollouts
+
+        experiment, files = self._experiment, {}
+        whole = {"skip": 0, "limit": None, "part": None}
+        problems = experiment.problems
+        problems = problems and problems.with_each(lambda one: one.model_copy(update=whole))
+        known = self.read(problems) if problems else []
+        usual = "rl" if experiment.pair.rl else "base"
+        wanted = next((step.generating_policy for step in steps if step.generating_policy), usual)
+        for source in experiment.rollout_files:
+            role = source.policy or wanted
+            file = files[role] = ImportedRollouts(source.model_copy(update={"policy": role}), known)
+            file.is_of_first_release = engine_of(previous) == 1
+            if not source.policy and experiment.pair.rl:
+                file.notes.append(
+                    f"The responses in {source.path.name} are taken to be the {wanted} model's. If "
+                    "they are not, set `rollouts.policy`."
+                )
+        if len(files) > 1 and not experiment.pair.rl:
+            raise InputError("`rollouts` has a file for the RL model, so set `pair.rl` too.")
+        if len({file.name for file in files.values()}) < len(files):
+            for source, file in zip(experiment.rollout_files, files.values(), strict=True):
+                file.name = f"{source.path.parent.name}/{file.name}"
+        return files
 
     def _read(self, source: ProblemSource) -> list[Problem]:
         self._reports.append(ReadingReport())
         return self._earlier.kept(source.read(self._reports[-1]))
 
     def _given(self, step: Analysis) -> list[Problem]:
-        imported = self.prompts_for(step)
-        return imported.problems if imported else self.read(self._source(step))
+        if not (imported := self.prompts_for(step)):
+            return self.read(self._source(step))
+        files = self.responses_for(step).values()
+        return [p for p in imported.problems if all(p.id in file.responses for file in files)]
 
     def _source(self, step: Analysis) -> ProblemSource:
         source = step.problems or self._experiment.problems

@@ -11,6 +11,7 @@ from ..workbench.core.values import digest
 from ..workbench.findings.outcome import Outcome
 from ..workbench.models import fallbacks
 from ..workbench.models.devices import choose_device, describe
+from ..workbench.rollouts.server_use import server_keys
 from ..workbench.storage.record import ModelRecord, RunRecord, StepRecord
 from ..workbench.workspace import Workspace
 from .config import Experiment
@@ -63,7 +64,7 @@ def new_record(experiment: Experiment, plan: Plan, earlier: list[StepRecord]) ->
 def record_outcome(entry: StepRecord, outcome: Outcome, workspace: Workspace) -> None:
     entry["state"] = "done"
     entry["summary"] = dict(outcome.summary)
-    entry["findings"] = [*outcome.findings, *workspace.notes]
+    entry["findings"] = [*outcome.findings, *workspace._origins(), *workspace.notes]
     entry["key_finding"] = outcome.key_finding
     entry["headline"] = outcome.headline
     entry["files"] = list(outcome.files)
@@ -118,8 +119,8 @@ def _inputs(step: Analysis, workspace: Workspace, trainings: list[str]) -> str:
     pair, setting = workspace.pair, workspace.setting
     prompts = workspace.task.encode(pair) if step.needs_problems else []
     inputs: list[Any] = [step.name, step, pair.fingerprint(*pair.members), prompts, *trainings]
-    if setting.imported:
-        inputs += [setting.imported.fingerprint, *setting.imported.rows_key(workspace.task.grading)]
+    for imported, _ in setting.files.values():
+        inputs += [imported.fingerprint, *imported.rows_key(workspace.task.grading)]
     if step.needs_problems:
         task = workspace.task
         inputs += [
@@ -129,6 +130,7 @@ def _inputs(step: Analysis, workspace: Workspace, trainings: list[str]) -> str:
             task.sampling.unbatched,
             task.grading_key(),
         ]
+    inputs += server_keys(pair, pair.members)
     if setting.code_fingerprint:
         inputs.append(setting.code_fingerprint)
     return digest(inputs)

@@ -20,7 +20,10 @@ class RunModels:
         folder: Path,
         pairs: "dict[PairSpec, ModelPair] | None",
         follows: Run | None,
+        needs_weights: bool,
     ) -> None:
+        """Without `needs_weights`, servers and files do all the models' work."""
+        self._needs_weights = needs_weights
         self.trainings = {step.id: step for step in experiment.steps if step.adapter_folder}
         self.trained: set[str] = set()
         """The ids of those whose adapters are there."""
@@ -37,14 +40,15 @@ class RunModels:
         training = self.trainings[name]
         if name in self.trained:
             return ModelSpec(path=str(self._folder.resolve() / str(training.adapter_folder)))
-        return (training.pair or self._experiment.pair).base
+        return (training.pair or self._experiment.pair).base.model_copy(update={"server": None})
 
     def pair(self, spec: PairSpec) -> "ModelPair":
         """Steps with the same spec get the same pair, and so share what is loaded."""
         if spec.rl and (name := spec.rl.path) in (*self.trainings, *self._experiment.models):
             stands_in = name in self.trainings.keys() - self.trained
             rl = self.named(name).edited(None if stands_in else spec.rl.edit)
-            rl = rl.model_copy(update={"device": spec.rl.device or rl.device})
+            server = None if stands_in else spec.rl.server or rl.server
+            rl = rl.model_copy(update={"device": spec.rl.device or rl.device, "server": server})
             changes = {"rl": rl, "allow_identical": spec.allow_identical or stands_in}
             spec = spec.model_copy(update=changes)
             if stands_in:
@@ -56,7 +60,12 @@ class RunModels:
     def _opened(self, spec: PairSpec) -> "ModelPair":
         from ..workbench.pair.model_pair import ModelPair
 
-        return ModelPair(spec, began_in=self._earlier_dtypes)
+        return ModelPair(
+            spec,
+            began_in=self._earlier_dtypes,
+            may_try_weights=self._needs_weights,
+            may_lack_weights=not self._needs_weights,
+        )
 
     def _has_its_dtype(self, pair: "ModelPair") -> bool:
         earlier = self._earlier_dtypes(pair.files).get(tuple(pair.members))

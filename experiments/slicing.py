@@ -53,7 +53,7 @@ class Slicing:
 
 def _require_one_value_for_a_prompt(sets: ProblemSets, asked: str) -> None:
     column = asked.removesuffix(_IF_THERE)
-    if sets.imported and sets.imported.differs_within_a_prompt(column):
+    if any(file.differs_within_a_prompt(column) for file in sets.files.values()):
         raise InputError(
             f"`slice_by` sorts problems, and the file's '{column}' differs between responses to "
             "one prompt. Put the responses of each value in a file of their own, with a run for "

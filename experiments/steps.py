@@ -43,6 +43,7 @@ def run_steps(
         remove_marks(folder)
         previous = previous_run(folder)
         record = new_record(experiment, plan, previous.record["steps"] if previous else [])
+        plan.check_servers()
     with closing(plan.executor):
         for number, (step, _) in enumerate(plan.steps):
             if only in (None, step.id) and not isinstance(step, Unloaded):

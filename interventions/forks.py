@@ -2,9 +2,11 @@
 
 At a decision, each model's token is forced and each model continues, which gives four cells.
 Changing the token, with the continuing model held, measures the choice. Changing the continuing
-model, with the token held, measures the follow-through. All four cells share their draws.
+model, with the token held, measures the follow-through. All four cells share their draws,
+unless a server continues some.
 """
 
+from collections.abc import Sequence
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -15,7 +17,6 @@ from ..workbench.analysis import GradedAnalysis, NothingToAnalyse
 from ..workbench.core import limits
 from ..workbench.core.errors import InputError, counted
 from ..workbench.data.task import Task
-from ..workbench.engine.policy import Policy
 from ..workbench.findings.charts import Chart, Series
 from ..workbench.findings.measure import Measure
 from ..workbench.findings.outcome import Outcome
@@ -88,6 +89,7 @@ class ForksResult(NamedTuple):
 
 class Forks(DecisionAnalysis, GradedAnalysis):
     topic: ClassVar[str] = "Decisions"
+    _continues: ClassVar[bool] = True
 
     samples: int = Field(_SAMPLES, ge=1, le=limits.SAMPLES)
     """Continuations in each of the four cells."""
@@ -114,9 +116,13 @@ class Forks(DecisionAnalysis, GradedAnalysis):
             decisions,
             len(_CELLS) * self.samples,
             self.samples,
+            writers=self.roles,
         )
         workspace.save(FORKS, cells := _cell_accuracies(decisions, continuations))
         return ForksResult(cells, continuations), decisions
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return self.roles
 
     def report(self, result: tuple[ForksResult, pd.DataFrame], workspace: "Workspace") -> Outcome:
         forked, decisions = result
@@ -169,7 +175,9 @@ def _continue_forks(
         written = decision["context_ids"][len(problem.prompt_ids) :]
         for (token_of, continued_by), index in product(_CELLS, range(samples)):
             prefix = [*written, decision[f"token_{token_of}"]]
-            starts.append(Start(problem, prefix, Policy(continued_by), index, ("fork", written)))
+            starts.append(
+                Start(problem, prefix, pair.alone(continued_by), index, ("fork", written))
+            )
             labels.append((decision["case"], token_of, continued_by, len(prefix)))
     finished = yield Round(task, starts)
     names = ["case", "token_of", "continued_by", "prefix_length"]

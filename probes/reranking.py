@@ -5,7 +5,7 @@ read its text. A position is *unshifted* if they have the same top token, *reran
 another of the base's top five, and *shifted* otherwise.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -55,6 +55,9 @@ class Reranking(Analysis):
 
     def check(self, workspace: "Workspace") -> None:
         workspace.pair.require("rl")
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return ["base"]
 
     def run(self, workspace: "Workspace") -> tuple[RerankingResult, pd.DataFrame]:
         rollouts = workspace.rollouts("base")

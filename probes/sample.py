@@ -1,5 +1,6 @@
 """`sample`: only sample and grade."""
 
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
@@ -34,8 +35,16 @@ class Sample(Analysis):
         workspace.pair.require(self.policy or "base")
 
     def run(self, workspace: "Workspace") -> dict[str, pd.DataFrame]:
-        roles = [self.policy] if self.policy else list(workspace.pair.members)
+        roles = self._writers(list(workspace.pair.members))
+        if set(roles) <= workspace.pair.servers.keys() - workspace.setting.files.keys():
+            workspace._rollouts_of(*roles)  # So that no server waits for another.
         return {role: workspace.rollouts(role) for role in roles}
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return [self.policy] if self.policy else roles
+
+    def _needs_weights(self, roles: Sequence[str], served: Set[str], in_files: Set[str]) -> bool:
+        return not set(self._writers(roles)) <= served | in_files
 
     def _to_slice(self, result: dict[str, pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(result.values(), ignore_index=True)

@@ -6,7 +6,7 @@ run's folder. As a Python function it works in memory. The code is the same.
 
 import re
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
@@ -71,6 +71,10 @@ class Analysis(Value):
     makes_training_data: ClassVar[bool] = False
     leads_headline: ClassVar[bool] = False
     """Whether its clause opens the run's headline."""
+    _reads_both_files: ClassVar[bool] = False
+    """Whether a file for each model stands for its sampling, although it `samples_itself`."""
+    _continues: ClassVar[bool] = False
+    """Whether its `_writers` also go on from parts of responses."""
     config_only: ClassVar[frozenset[str]] = frozenset({"id", "pair", "problems", "sampling"})
     """The options that mean nothing outside a run."""
 
@@ -163,6 +167,14 @@ class Analysis(Value):
 
     def adapted_pair(self, pair: "ModelPair") -> "ModelPair":
         return pair
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        """Which of the pair's members write alone in it, and so may do that on their servers."""
+        return [self.generating_policy] if self.generating_policy else []
+
+    def _needs_weights(self, roles: Sequence[str], served: Set[str], in_files: Set[str]) -> bool:
+        """Whether it runs a model here, although some have servers, or responses in files."""
+        return True
 
     def _to_slice(self, result: Any) -> "pd.DataFrame":
         """The responses for `slice_by`, which applies to the analyses that override this."""

@@ -1,7 +1,7 @@
 """What an analysis may ask for: its pair and task, and the results that analyses share."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,12 @@ from .storage.shard_store import MemoryStore, ShardStore
 from .storage.user_tables import UserTables
 
 
+class FileTask(NamedTuple):
+    imported: ImportedRollouts
+    task: Task
+    """The step's problems, asked as this file asked them."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunSetting:
     """What a run gives one step, besides its pair and task. A Python call has the defaults."""
@@ -35,8 +41,8 @@ class RunSetting:
     """Goes before rollout ids, to keep them apart where a step has settings of its own."""
     profile_settings: tuple[int, float] = (TOP_K, TOP_P)
     """The top-k and top-p of the profile that the run's steps share."""
-    imported: ImportedRollouts | None = None
-    """A file that holds one model's responses."""
+    files: Mapping[str, FileTask] = field(default_factory=dict)
+    """By role, the files that hold models' responses. The step's task is the first one's."""
     excluded: int = 0
     """How many of its problems the step does not get, as they are kept for evaluation."""
     chooser: "Workspace | None" = None
@@ -47,6 +53,10 @@ class RunSetting:
     """For a user's analysis: its code, options, models and problems."""
     shared: dict[Any, Any] = field(default_factory=dict)
     """Work that the run's steps hand on to each other in memory."""
+
+    @property
+    def imported(self) -> ImportedRollouts | None:
+        return next((file.imported for file in self.files.values()), None)
 
 
 class Workspace:
@@ -59,6 +69,7 @@ class Workspace:
         self.store = self.setting.store
         self.notes: list[str] = []
         """Findings about what the step was given."""
+        self._file_notes: dict[str, str] = {}
         self._runner = ShardRunner(pair, self.store, self.setting.executor)
         self._rollouts = RolloutCache(self._runner, task, self.setting.scope) if task else None
         fingerprint = self.setting.code_fingerprint
@@ -78,6 +89,11 @@ class Workspace:
             raise InputError("This step needs problems. Add `problems: {path: FILE}`.")
         return self._rollouts
 
+    def _origins(self) -> list[str]:
+        """Findings on where the step's responses came from."""
+        served = self._rollouts.servers.findings() if self._rollouts else []
+        return [*self._file_notes.values(), *served]
+
     def warn_of_prompts(self) -> None:
         """For a Python call. A run keeps these among its own warnings."""
         for warning in self.task.warnings(self.pair) if self.has_problems else ():
@@ -85,14 +101,20 @@ class Workspace:
 
     def rollouts(self, policy: str) -> pd.DataFrame:
         """The graded responses of `base` or `rl`: sampled, or from the config's `rollouts`."""
-        imported = self.setting.imported
-        if not imported or policy != imported.role:
-            return self.sample([Policy(policy)])
-        rollouts = self.rollout_cache.read_file(imported)
-        sources = imported.sources([problem.id for problem in self.task.problems])
+        if policy not in self.setting.files:
+            return self.sample([self.pair.alone(policy)])
+        imported, task = self.setting.files[policy]
+        rollouts = self.rollout_cache.asked_as(task).read_file(imported)
+        sources = imported.sources([problem.id for problem in task.problems])
         self.store.save("rollout_sources", sources)
-        self.notes = [agreement(imported, self.task, rollouts, sources)]
+        self._file_notes[policy] = agreement(imported, task, rollouts, sources)
         return rollouts
+
+    def _rollouts_of(self, *roles: str) -> pd.DataFrame:
+        """`rollouts` of several models, which sample at the same time."""
+        if self.setting.files:
+            return pd.concat(map(self.rollouts, roles), ignore_index=True)
+        return self.sample([self.pair.alone(role) for role in roles])
 
     def sample(self, policies: Sequence[Policy], only: Sequence[Problem] = ()) -> pd.DataFrame:
         """Several policies' graded responses on shared draws, to all problems or `only` some."""
@@ -136,5 +158,6 @@ def sample(
     workspace = Workspace(pair, task)
     workspace.warn_of_prompts()
     if len(prefix):
-        return go_on_from(pair, task, Policy(policy), prefix)
+        workspace.rollout_cache.servers.check(policy)
+        return go_on_from(pair, task, pair.alone(policy), prefix)
     return workspace.rollouts(policy)

@@ -27,7 +27,7 @@ _THIS_RUN = "this run's config"
 
 def start(library: Library, name: str, experiment: Experiment) -> None:
     step_problems = (step.problems for step in experiment.steps)
-    for source in (experiment.problems, experiment.rollouts, *step_problems):
+    for source in (experiment.problems, *experiment.rollout_files, *step_problems):
         if source and source.path and not source.path.exists():
             raise InputError(f"There is no file at {source.path}. Check the path.")
     folder = library.new_folder(name)

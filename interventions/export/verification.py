@@ -13,7 +13,6 @@ from ...workbench.core import progress
 from ...workbench.core.errors import InputError, counted
 from ...workbench.data.task import EncodedProblem, Task
 from ...workbench.engine.gate import Gate
-from ...workbench.engine.policy import Policy
 from ...workbench.engine.tree import shared_length
 from ...workbench.pair.model_pair import ModelPair
 from ...workbench.rollouts.continuations import finish
@@ -62,12 +61,18 @@ def gather_evidence(
         raise NothingToKeep("The gate fires in no better or worse rollout. Widen it.")
     size = max(1, _CONTINUATIONS_PER_SHARD // (2 * samples))
     shared_inputs = [pair.fingerprint("base"), task.fingerprint(pair), samples]
-    shared_inputs += ["reward"] * by_reward
+    servers = workspace.rollout_cache.servers
+    shared_inputs += ["reward"] * by_reward + servers.use("base")
+
+    def try_forks(chunk: list[_Fork]) -> pd.DataFrame:
+        servers.check("base")
+        return _try_forks(pair, task, chunk, samples)
+
     shards = []
     with progress.task(f"Forking at {counted(len(forks), 'decision')}", len(forks)) as advance:
         for start in range(0, len(forks), size):
             chunk = forks[start : start + size]
-            compute = partial(_try_forks, pair, task, chunk, samples)
+            compute = partial(try_forks, chunk)
             shards.append(workspace.cached(DECISION_EVIDENCE, [shared_inputs, chunk], compute))
             advance(len(chunk))
     return pd.concat(shards, ignore_index=True)
@@ -119,7 +124,9 @@ def _fork_at(
 
 def _try_forks(pair: ModelPair, task: Task, forks: list[_Fork], samples: int) -> pd.DataFrame:
     starts = [
-        Start(fork.problem, [*fork.prefix, token], Policy("base"), index, ("verify", fork.prefix))
+        Start(
+            fork.problem, [*fork.prefix, token], pair.alone("base"), index, ("verify", fork.prefix)
+        )
         for fork in forks
         for token, index in product((fork.token, fork.rival), range(samples))
     ]

@@ -7,6 +7,7 @@ The method is from the Phi-4 report (arXiv:2412.08905). The last step is forkpoi
 3. Measure the single tokens that are left again, on fresh draws: the search picks out noise too.
 """
 
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
@@ -38,6 +39,7 @@ _ROLLOUT_COLUMNS = ["rollout_id", "problem_id", "prompt_ids", "token_ids"]
 
 class PivotalTokens(GradedAnalysis):
     topic: ClassVar[str] = "Decisions"
+    _continues: ClassVar[bool] = True
     config_only: ClassVar[frozenset[str]] = GradedAnalysis.config_only | {"rollouts"}
 
     policy: Role = "base"
@@ -75,10 +77,14 @@ class PivotalTokens(GradedAnalysis):
             self.samples,
             self.threshold,
             self.confirm,
+            writers=self.roles,
         )
         pivots = measure_pivots(workspace.pair.tokenizer, rollouts, searches)
         workspace.save(PIVOTAL_TOKENS, pivots)
         return PivotalTokensResult(pivots, searches)
+
+    def _needs_weights(self, roles: Sequence[str], served: Set[str], in_files: Set[str]) -> bool:
+        return self.policy not in served
 
     def report(self, result: PivotalTokensResult, workspace: "Workspace") -> Outcome:
         pivots, searches = result

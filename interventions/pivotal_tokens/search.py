@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ...workbench.data.task import Task
-from ...workbench.engine.policy import Policy
 from ...workbench.models.spec import Role
 from ...workbench.rollouts.searches import Round, Search, in_rounds
 from ...workbench.rollouts.starts import Start, problems_of
@@ -79,7 +78,9 @@ def search_rollouts(
             # While searching, a problem's prefixes share draws, which steadies their differences.
             # The interval of a confirmation needs its two sides independent.
             draws = ("confirm", ids) if fresh else "pivot"
-            starts += [Start(problems[number], ids, Policy(role), n, draws) for n in range(count)]
+            starts += [
+                Start(problems[number], ids, pair.alone(role), n, draws) for n in range(count)
+            ]
         finished = yield Round(task, starts)
         chances = []
         by_prefix = finished.correct.groupby(finished.index // count)

@@ -9,7 +9,7 @@ The methods `reasonmaxxer` and `kl_lora` are those of ReasonMaxxer (arXiv:2605.0
 `positive` and `negative` follow arXiv:2506.01347.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -81,6 +81,9 @@ class Train(TrainOptions, TrainingAnalysis):
             return self._train(workspace, workspace.store.folder / self.adapter_folder)
         with _resumable_in(out, workspace) as on_disk:
             return self._train(on_disk, out)
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return ["rl" if self.distils else "base"]
 
     def report(self, result: TrainResult, workspace: "Workspace") -> Outcome:
         best, costs = result.chosen, result.training_costs

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ...workbench.data.task import Task
 from ...workbench.engine.policy import Policy
+from ...workbench.rollouts.server_use import server_keys
 from ...workbench.storage.tables import make_table
 from ...workbench.workspace import Workspace
 from ..export.gating import NothingToKeep, gated, require_mixed
@@ -30,7 +31,7 @@ class TrainingSet(NamedTuple):
 
 def training_set(workspace: Workspace, task: Task, options: TrainOptions) -> TrainingSet:
     """`task` is the part of the workspace's task that is to be trained on."""
-    policy = Policy("rl" if options.distils else "base")
+    policy = workspace.pair.alone("rl" if options.distils else "base")
     rollouts, sampling_cost = _timed_rollouts(workspace, task, policy)
     counts: dict[str, Any] = {"method": options.method, "sampled_problems": len(task.problems)}
     counts["outcome"] = task.grading.outcome
@@ -50,7 +51,7 @@ def training_set(workspace: Workspace, task: Task, options: TrainOptions) -> Tra
 
 
 def validation_rollouts(workspace: Workspace, task: Task) -> pd.DataFrame:
-    """The base's responses to the problems that are set aside."""
+    """The base's responses to the problems that are set aside, on the student's draws."""
     policy = Policy("base")
     rollouts = _in_one_shard(workspace, task, policy)
     return workspace.sampler().on(task, "validation")[policy] if rollouts is None else rollouts
@@ -72,8 +73,9 @@ def _timed_rollouts(
     return rollouts, first_cost.iloc[0].to_dict()
 
 
-def _sampling_key(workspace: Workspace, task: Task, policy: Policy) -> list[str]:
-    return [task.fingerprint(workspace.pair), workspace.pair.fingerprint(policy.primary)]
+def _sampling_key(workspace: Workspace, task: Task, policy: Policy) -> list[Any]:
+    pair, served = workspace.pair, [policy.primary] * policy.on_server
+    return [task.fingerprint(pair), pair.fingerprint(policy.primary), *server_keys(pair, served)]
 
 
 def _in_one_shard(workspace: Workspace, task: Task, policy: Policy) -> pd.DataFrame | None:
@@ -89,7 +91,7 @@ def _scorer(
     selected = select(rollouts, options.max_problems, options.keep_shortest)
     # Trainings of release 46474df kept their scores under this key.
     released_key = [
-        _sampling_key(workspace, task, Policy("base")),
+        _sampling_key(workspace, task, workspace.pair.alone("base")),
         workspace.pair.fingerprint(*options.roles),
         selected[["rollout_id", "advantage"]].to_dict("list"),
     ]

@@ -1,6 +1,6 @@
 """`compare`: the base, RL and trained models, on problems that no training may see.
 
-1. Sample every model on shared draws.
+1. Sample every model: on its server, or else on shared draws.
 2. Give each its accuracy and pass@k, its gain over the base, and what making it cost.
 3. With an RL model, give each further model its share of RL's gain, and see whether it changes
    the base's top token where RL does (`agreement.py`).
@@ -17,7 +17,6 @@ from ...workbench.core.errors import InputError
 from ...workbench.core.values import listed
 from ...workbench.data.problems import question_key
 from ...workbench.data.task import Task
-from ...workbench.engine.policy import Policy
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.unreadable import unreadable_count
@@ -72,15 +71,15 @@ class Compare(Analysis):
         from .agreement import agreement, top_tokens
 
         pair, sampler = workspace.pair, workspace.sampler()
-        base = sampler[Policy("base")]
+        base = sampler[pair.alone("base")]
         rows = {"base": _scores(base)}
         has_rl = "rl" in pair.members
         if has_rl:
-            rl = sampler[Policy("rl")]
+            rl = sampler[pair.alone("rl")]
             rows["rl"] = _scores(rl, base) | {"seconds": self.rl_seconds, "tokens": self.rl_tokens}
             base_tops, rl_tops = top_tokens(workspace, "base", rl), top_tokens(workspace, "rl", rl)
         for name in self.further_models:
-            rollouts = sampler[Policy(name)]
+            rollouts = sampler[pair.alone(name)]
             row = rows[name] = _scores(rollouts, base)
             if provenance := Provenance.of(pair.members[name].folder):
                 row |= {"seconds": provenance.seconds, "tokens": provenance.tokens}
@@ -91,11 +90,16 @@ class Compare(Analysis):
             pair.unload(name)  # So that any number of them fit.
 
         samples = workspace.task.sampling.samples
-        curves = [row for name in rows for row in _pass_at_k(name, sampler[Policy(name)], samples)]
+        curves = [
+            row for name in rows for row in _pass_at_k(name, sampler[pair.alone(name)], samples)
+        ]
         comparison = make_table(COMPARISON, [row | {"model": name} for name, row in rows.items()])
         workspace.save(COMPARISON, comparison)
         workspace.save(COMPARISON_AT_K, at_k := make_table(COMPARISON_AT_K, curves))
         return CompareResult(comparison, at_k, sampler.all_rollouts())
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return roles
 
     def _to_slice(self, result: CompareResult) -> pd.DataFrame:
         return result.rollouts

@@ -8,7 +8,8 @@ Everything is read off the two models' graded responses to the same problems.
    kind of failure that RL removed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from statistics import median_low
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import pandas as pd
@@ -18,7 +19,6 @@ from ...workbench.analysis import GradedAnalysis
 from ...workbench.core.errors import InputError, require_columns
 from ...workbench.core.values import listed
 from ...workbench.data.task import Task
-from ...workbench.engine.policy import Policy
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.pass_mark import pass_mark_sentences, tells_apart
@@ -32,7 +32,7 @@ from ...workbench.findings.unreadable import FormatEffect, unreadable_counts
 from ...workbench.stats import scores
 from ...workbench.stats.intervals import Estimate, mean
 from . import findings
-from .pass_at_k import default_ks, pass_at_k, right_counts
+from .pass_at_k import common_sizes, default_ks, pass_at_k, right_counts
 from .result import GainSourcesResult
 from .splits import gain_by_difficulty, gain_parts, gains_by_problem, who_solved
 
@@ -43,38 +43,54 @@ if TYPE_CHECKING:
 class GainSources(GradedAnalysis):
     topic: ClassVar[str] = "Findings"
     takes_turns: ClassVar[bool] = True
+    _reads_both_files: ClassVar[bool] = True
 
     ks: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed), Field(min_length=1)] | None = (
         None
     )
-    """For pass@k. By default the powers of two up to `sampling.samples`."""
+    """For pass@k. By default the powers of two up to the number of samples."""
 
     def check(self, workspace: "Workspace") -> None:
-        super().check(workspace)
-        self._checked_ks(workspace.task.sampling.samples)
+        files, task = [file.imported for file in workspace.setting.files.values()], workspace.task
+        if not files or not all(file.has_verdicts for file in files):
+            super().check(workspace)
+        sizes = [
+            min((len(file.responses[p.id]) for file in files), default=task.sampling.samples)
+            for p in task.problems
+        ]
+        self._checked_ks(median_low(sizes), bool(files))
 
     def run(self, workspace: "Workspace") -> tuple[GainSourcesResult, pd.DataFrame]:
-        rollouts = workspace.sample([Policy("base"), Policy("rl")])
+        rollouts = workspace._rollouts_of("base", "rl")
         result = self.explain(workspace.task, *_by_model(rollouts))
         workspace.save_all(result)
         return result, rollouts
+
+    def _writers(self, roles: Sequence[str]) -> Sequence[str]:
+        return self.roles
+
+    def _needs_weights(self, roles: Sequence[str], served: Set[str], in_files: Set[str]) -> bool:
+        return not set(self.roles) <= served | in_files
 
     def _to_slice(self, result: tuple[GainSourcesResult, pd.DataFrame]) -> pd.DataFrame:
         return result[1]
 
     def explain(self, task: Task, base: pd.DataFrame, rl: pd.DataFrame) -> GainSourcesResult:
         """The tables for the two models' rollouts. This needs no pair."""
-        ks = self._checked_ks(int(base.groupby("problem_id").size().min()))
+        sizes = common_sizes(base, rl)
+        ks = self._checked_ks(median_low(sizes.tolist()))
         counts = right_counts(base, rl)
         if counts.empty:
             raise InputError(
                 "No problem has a graded response from both models. "
                 "Add answers or `grading.reward`."
             )
+        # More tries solve more, so who solves a problem is judged on equally many.
+        even = [r[r.groupby("problem_id").cumcount() < r.problem_id.map(sizes)] for r in (base, rl)]
         base, rl = _graded(base, counts.index), _graded(rl, counts.index)
         return GainSourcesResult(
             pass_at_k=pass_at_k(counts, ks),
-            solved=who_solved(counts),
+            solved=who_solved(right_counts(*even)),
             gain_by_difficulty=gain_by_difficulty(base, rl),
             gain_parts=gain_parts(task, counts, base, rl),
         )
@@ -84,7 +100,7 @@ class GainSources(GradedAnalysis):
     ) -> Outcome:
         sources, rollouts = result
         base, rl = _by_model(rollouts)
-        samples, problems = workspace.task.sampling.samples, len(sources.solved)
+        samples, problems = median_low(common_sizes(base, rl).tolist()), len(sources.solved)
         curve = sources.pass_at_k[sources.pass_at_k.problems > 0].to_dict("records")
         gains, parts, solvers = gains_by_problem(base, rl), sources.parts(), sources.solvers()
         gain, measure = mean(gains, gains.index), Measure.of(rollouts)
@@ -102,7 +118,7 @@ class GainSources(GradedAnalysis):
         splits = [
             findings.passes(curve),
             findings.who_solves(solvers, samples),
-            findings.reach(parts, samples, measure),
+            findings.reach(parts, int(base.groupby("problem_id").size().median()), measure),
             findings.difficulty(sources.gain_by_difficulty),
             findings.bounds(parts, measure),
             findings.failures(parts, measure),
@@ -110,7 +126,7 @@ class GainSources(GradedAnalysis):
         if pass_mark and not tells_apart(rollouts):
             splits = []
         return Outcome(
-            findings=[overall, *pass_mark, *splits],
+            findings=[overall, *findings.uneven_samples(base, rl, curve), *pass_mark, *splits],
             key_finding=overall,
             summary={
                 "gain": gain,
@@ -127,13 +143,14 @@ class GainSources(GradedAnalysis):
             ],
         )
 
-    def _checked_ks(self, samples: int) -> list[int]:
+    def _checked_ks(self, samples: int, from_files: bool = False) -> list[int]:
         if self.ks is None:
             return default_ks(samples)
         if (most := max(self.ks)) > samples:
+            fix = "Lower `ks`" if from_files else "Raise `sampling.samples`, or lower `ks`"
             raise InputError(
                 f"pass@{most} needs at least {most} samples of each problem, and there are "
-                f"{samples}. Raise `sampling.samples`, or lower `ks`."
+                f"{samples}. {fix}."
             )
         return sorted({1, *self.ks})
 

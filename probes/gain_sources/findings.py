@@ -28,6 +28,21 @@ def passes(curve: list[dict[Any, Any]]) -> str:
     return f"{text} At k = {curve[-1]['k']}, {verdict}: {lead.points()}."
 
 
+def uneven_samples(base: pd.DataFrame, rl: pd.DataFrame, curve: list[dict[Any, Any]]) -> list[str]:
+    sizes = [rollouts.groupby("problem_id").size() for rollouts in (base, rl)]
+    if pd.concat(sizes).nunique() == 1:
+        return []
+    of_base, of_rl = (" to ".join(f"{n:,}" for n in sorted({s.min(), s.max()})) for s in sizes)
+    text = (
+        f"The number of responses to a problem is {of_base} for the base, and {of_rl} for RL. "
+        "Accuracy and pass@k use them all. Who solves a problem is judged on equally many from "
+        "each."
+    )
+    if (fewest := curve[-1]["problems"]) < curve[0]["problems"]:
+        text += f" pass@{curve[-1]['k']} is over the {counted(fewest, 'problem')} that have enough."
+    return [text]
+
+
 def who_solves(solvers: dict[str, int], samples: int) -> str:
     return (
         f"In {counted(samples, 'sample')}, both solve {counted(solvers['both'], 'problem')}, "

@@ -23,6 +23,12 @@ def default_ks(samples: int) -> list[int]:
     return sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
 
+def common_sizes(base: pd.DataFrame, rl: pd.DataFrame) -> pd.Series:
+    """By problem, how many responses both models have. Only in files can their numbers differ."""
+    sizes = [rollouts.groupby("problem_id").size() for rollouts in (base, rl)]
+    return pd.concat(sizes, axis=1, join="inner").min(axis=1)
+
+
 def right_counts(base: pd.DataFrame, rl: pd.DataFrame) -> pd.DataFrame:
     """By problem, each model's right and graded responses."""
     return _counts(base, "base").join(_counts(rl, "rl"), how="inner")

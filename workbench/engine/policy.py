@@ -7,6 +7,9 @@ from ..models.spec import other_role
 from .gate import Gate, GateKind
 from .rng import Stream
 
+SERVER_MARK = "server/"
+"""Before the ids of a server's responses, as they share no draws with the engine's."""
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -71,6 +74,8 @@ class Policy:
     """What draws at a switch, in place of the other model. With no gate, it draws every token."""
     scripted: bool = False
     """Switch at a response's `switch_at` positions, if that changes the token."""
+    on_server: bool = False
+    """For a plain policy: the model's server writes, with draws of its own."""
 
     @cached_property
     def is_plain(self) -> bool:

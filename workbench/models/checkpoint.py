@@ -4,7 +4,7 @@ import copy
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,8 @@ class Checkpoint:
     adapted: "Checkpoint | None" = None
     """For an adapter, the whole model that it is applied to."""
     is_base: bool = False
+    may_lack_weights: bool = field(default=False, kw_only=True)
+    """Whether a server or a file does its work, so that its config and tokenizer are enough."""
 
     @classmethod
     def find(cls, spec: ModelSpec, base: "Checkpoint | None" = None) -> "Checkpoint":
@@ -213,6 +215,18 @@ class Checkpoint:
     def awaits_download(self) -> bool:
         return self.commit is not None and bool(self._missing_weights())
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether it does without weights that are not on this machine."""
+        is_missing = self.may_lack_weights and bool(self._missing_weights())
+        return is_missing or bool(self.adapted and self.adapted.is_absent)
+
+    def weights_optional(self) -> "Checkpoint":
+        if self.spec.edit:  # It is made from other weights.
+            return self
+        adapted = self.adapted and self.adapted.weights_optional()
+        return replace(self, adapted=adapted, may_lack_weights=True)
+
     def weight_files(self) -> list[Path]:
         """The weights' files, downloaded now if they have to be."""
         if self.awaits_download:
@@ -233,7 +247,10 @@ class Checkpoint:
             identity = [self.commit, self.spec.subfolder]
         else:
             config = self.folder / (_ADAPTER_CONFIG if self.adapted else "config.json")
-            identity = [file_hash(path) for path in (config, *self.weight_files())]
+            is_bare = self.may_lack_weights and self._missing_weights()
+            identity = [
+                file_hash(path) for path in (config, *(() if is_bare else self.weight_files()))
+            ]
         if self.adapted:
             identity.append(self.adapter_config.get("lora_alpha"))
         return digest(identity, self.adapted and self.adapted.fingerprint)

@@ -17,6 +17,7 @@ from ..core.values import Value, beside_config
 from .checkpoint_list import spelt_out, steps_in
 from .edit_spec import Edit
 from .location import Location
+from .server_spec import ServerSpec
 
 Role = Literal["base", "rl"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -65,9 +66,13 @@ class ModelSpec(Location):
     """Run the modelling code that comes with it."""
     lora_alpha: float | None = Field(None, gt=0)
     """For an adapter, the alpha that it was trained with, where its files have lost it."""
+    server: ServerSpec | None = None
+    """Where it [samples](servers.md), in the steps in which it writes alone."""
 
     @model_validator(mode="after")
     def _is_somewhere(self) -> Self:
+        if self.server and not self.path:
+            raise ValueError("give a `path` beside `server`, for the model's tokenizer and config")
         if not self.path and not self.edit:
             raise ValueError("give a `path`, or an `edit` of the RL model")
         return self
@@ -77,7 +82,8 @@ class ModelSpec(Location):
             raise InputError(
                 f"{self} is already an edit. Give the new one a `path`, or save this one first."
             )
-        return self.model_copy(update={"edit": edit or self.edit})
+        # A server holds the model as it was before the edit.
+        return self.model_copy(update={"edit": edit, "server": None}) if edit else self
 
     def placed(self, rl: "ModelSpec | None") -> "ModelSpec":
         """With the RL model's files, if it is an edit that names none."""
@@ -148,11 +154,26 @@ class PairSpec(Value):
     def _ends_with_rl(self) -> Self:
         if self.rl is None and self.checkpoints:
             vars(self)["rl"] = self.checkpoints[-1]
+        if any(checkpoint.server and checkpoint != self.rl for checkpoint in self.checkpoints):
+            raise ValueError("checkpoints are sampled on shared draws, so remove their `server`")
+        if len(self.served) == 2 and not self.allow_identical:
+            base, rl = self.served.values()
+            if (base.url, base.model) == (rl.url, rl.model):
+                raise ValueError(
+                    f"both models are '{rl.model}' on {rl}. Give each its own `server.model`: a "
+                    "LoRA has a name of its own"
+                )
         return self
 
+    @property
+    def served(self) -> dict[str, ServerSpec]:
+        """By role, the servers of those that have one."""
+        models = {"base": self.base, "rl": self.rl}
+        return {role: model.server for role, model in models.items() if model and model.server}
+
     def on_cpu(self) -> "PairSpec":
-        """The same models, whatever devices they were given."""
-        nowhere = {"device": None, "device_map": None}
+        """The same models, whatever devices and servers they were given."""
+        nowhere = {"device": None, "device_map": None, "server": None}
         models = {role: getattr(self, role) for role in ("base", "rl")}
         unplaced = {
             role: model and model.model_copy(update=nowhere) for role, model in models.items()

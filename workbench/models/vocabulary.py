@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -99,3 +100,12 @@ def token_bytes(tokenizer: Any, size: int) -> list[bytes]:
         return token.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
 
     return [spell(token) for token in tokens]
+
+
+def encode_after(tokenizer: Any, previous: int, text: str) -> list[int]:
+    """Some tokenizers put a space before a text, so the previous token leads this one."""
+    encode, lead = partial(tokenizer.encode, add_special_tokens=False), tokenizer.decode([previous])
+    lead_ids, joined_ids = encode(lead), encode(lead + text)
+    if joined_ids[: len(lead_ids)] == lead_ids and len(joined_ids) > len(lead_ids):
+        return joined_ids[len(lead_ids) :]
+    return encode(text)

@@ -25,10 +25,12 @@ class PairFiles:
         self.vocabulary = vocabulary
 
     @classmethod
-    def of(cls, spec: PairSpec) -> "PairFiles":
+    def of(cls, spec: PairSpec, may_lack_weights: bool = False) -> "PairFiles":
         members = {"base": Checkpoint.find(spec.base)}
         if spec.rl:
             members["rl"] = _find_for_base(spec.rl, members["base"], spec)
+        if may_lack_weights:
+            members = {role: member.weights_optional() for role, member in members.items()}
         return cls(spec, members, SharedVocabulary(members.values()))
 
     def find(self, spec: ModelSpec) -> Checkpoint:

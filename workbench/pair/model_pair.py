@@ -12,9 +12,11 @@ from typing import Any
 import torch
 
 from ..core.errors import InputError
+from ..engine.policy import Policy
 from ..models.checkpoint import Checkpoint
 from ..models.layout import Layout
 from ..models.model import Model
+from ..models.server_spec import ServerSpec
 from ..models.spec import ModelSpec, PairSpec, Precision
 from . import bridges
 from .files import PairFiles
@@ -36,14 +38,18 @@ class ModelPair:
         began_in: Callable[[PairFiles], EarlierDtypes] | None = None,
         may_try_weights: bool = True,
         pool: ModelPool | None = None,
+        may_lack_weights: bool | None = None,
     ) -> None:
         """Find the files, and check nothing. `load` is the usual way in.
 
         `began_in` looks up what `dtype: auto` stood for in a run that is being resumed. A pair
-        that is made from another is given a `pool`, which brings its own files and dtype.
+        that is made from another is given a `pool`, which brings its own files and dtype. By
+        default, weights may be lacking if a model has a server.
         """
         if pool is None:
-            files, warnings = PairFiles.of(spec), WarningList()
+            may_lack_weights = bool(spec.served) if may_lack_weights is None else may_lack_weights
+            files, warnings = PairFiles.of(spec, may_lack_weights), WarningList()
+            may_try_weights &= not any(member.is_absent for member in files.members.values())
             earlier_dtypes = began_in(files) if began_in else {}
             dtype_chooser = DtypeChooser(files, earlier_dtypes, may_try_weights, warnings)
             pool = ModelPool(files, dtype_chooser, warnings)
@@ -68,9 +74,9 @@ class ModelPair:
     ) -> "ModelPair":
         """Open two hub ids, folders or PEFT adapters. Raises if they cannot be compared.
 
-        A mapping gives one model's `path` with its `revision`, `subfolder`, `device`, `step` or
-        `edit`. `checkpoints` are the same training at other steps: a list, a glob of folders, or
-        a mapping with `revisions`.
+        A mapping gives one model's `path` with its `revision`, `subfolder`, `device`, `step`,
+        `edit` or `server`. `checkpoints` are the same training at other steps: a list, a glob of
+        folders, or a mapping with `revisions`.
         """
         spec = PairSpec.of(
             base=base,
@@ -134,6 +140,10 @@ class ModelPair:
         """Let `name` stand for `build(name, *models)`. It must spell out the whole edit."""
         self.pool.add_variant(name, VariantRecipe(roles, build))
         return name
+
+    def alone(self, role: str) -> Policy:
+        """A model that writes by itself, and need share no draws: on its server, if it has one."""
+        return Policy(role, on_server=role in self.servers)
 
     def is_loaded(self, role: str) -> bool:
         return role in self.pool.loaded
@@ -205,6 +215,18 @@ class ModelPair:
     @cached_property
     def end_tokens(self) -> frozenset[int]:
         return self.files.end_tokens
+
+    @property
+    def end_at_once(self) -> list[int]:
+        """The tokens of a response that is known only to be empty."""
+        end = self.tokenizer.eos_token_id
+        return sorted(self.end_tokens)[:1] if end is None else [end]
+
+    @property
+    def servers(self) -> dict[str, ServerSpec]:
+        """By member, for those that have one."""
+        specs = {role: member.spec for role, member in self.members.items()}
+        return {role: spec.server for role, spec in specs.items() if spec.server}
 
     @property
     def layout(self) -> Layout:

@@ -221,6 +221,8 @@ def _weights(files: PairFiles, dtype: torch.dtype, download: bool) -> Check:
         "adapter" if model.adapted else f"{model.parameter_count / 1e6:,.0f}M parameters"
         for model in (base, rl)
     )
+    if base.is_absent or rl.is_absent:
+        return Check("weights", in_base, in_rl, note="They are not on this machine.")
     needed = (rl,) if rl.adapted and not base.adapted else (base, rl)
     if not download and any(model.awaits_download for model in needed) and base.commit != rl.commit:
         return Check("weights", in_base, in_rl, note="They are compared once they are downloaded.")

@@ -85,6 +85,18 @@ class SharedVocabulary:
         return {} if self.end_token is None else dict.fromkeys(added, self.end_token)
 
     @cached_property
+    def spellings(self) -> dict[int, list[int]]:
+        """For a file's ids: each added token as shared ones. Left out if both models add its id."""
+        spellings: dict[int, list[list[int]]] = {}
+        for model in self._checkpoints:
+            ends = self.end_aliases(model, model.config.get_text_config().vocab_size)
+            for token in self.added_to(model):
+                added = model.tokenizer.convert_tokens_to_ids(token)
+                as_text = self.tokenizer.encode(token, add_special_tokens=False)
+                spellings.setdefault(added, []).append([ends[added]] if added in ends else as_text)
+        return {added: ways[0] for added, ways in spellings.items() if len(ways) == 1}
+
+    @cached_property
     def fingerprint(self) -> str:
         return digest(self.has_tokenizer and self.whole_tokenizer.get_vocab(), self.size)
 

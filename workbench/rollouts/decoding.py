@@ -1,4 +1,4 @@
-"""Handing a pair's sequences to the decode loop."""
+"""Handing a pair's sequences to the decode loop, or to their models' servers."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -37,10 +37,34 @@ def write(
 
     for number in [number for number in pending if not unfinished[number]]:
         deliver(number)
-    roles = sorted({role for sequence in group_of for role in sequence.policy.roles})
-    if pair.spec.one_at_a_time and all(sequence.policy.is_plain for sequence in group_of):
+    local = [sequence for sequence in group_of if not sequence.policy.on_server]
+    if not (served := [sequence for sequence in group_of if sequence.policy.on_server]):
+        _decode(pair, local, sampling, stop_rule, on_finish)
+        return
+    from ..servers.writing import writing_on_servers  # Its client takes a second to import.
+
+    with writing_on_servers(pair, served, sampling, stop_rule, on_finish) as servers:
+
+        def on_local_finish(sequence: Sequence) -> None:
+            on_finish(sequence)
+            servers.collect(wait=False)
+
+        _decode(pair, local, sampling, stop_rule, on_local_finish)
+
+
+def _decode(
+    pair: ModelPair,
+    sequences: list[Sequence],
+    sampling: Sampling,
+    stop_rule: StopRule,
+    on_finish: Callable[[Sequence], None],
+) -> None:
+    roles = sorted({role for sequence in sequences for role in sequence.policy.roles})
+    if pair.spec.one_at_a_time and all(sequence.policy.is_plain for sequence in sequences):
         for role in sorted(roles, key=pair.is_loaded, reverse=True):
-            turn = [sequence for sequence in group_of if sequence.policy.primary == role]
+            turn = [sequence for sequence in sequences if sequence.policy.primary == role]
             decode({role: pair.model(role)}, turn, sampling, stop_rule, on_finish)
     elif roles:
-        decode({role: pair.model(role) for role in roles}, group_of, sampling, stop_rule, on_finish)
+        decode(
+            {role: pair.model(role) for role in roles}, sequences, sampling, stop_rule, on_finish
+        )

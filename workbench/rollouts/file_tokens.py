@@ -1,7 +1,9 @@
 """A file's prompts and responses as the token ids that both models read."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +11,24 @@ from ..core.errors import InputError
 from ..core.thinking import without_opening
 from ..data.prompts import Prompt
 from ..data.readers.rollout_record import RolloutRecord
+from ..models.vocabulary import encode_after
 from .spans import SpeltTokens, end_of
 from .trajectories import ChatFormat, Piece
 
 if TYPE_CHECKING:
     from ..pair.model_pair import ModelPair
+
+
+_TEMPLATE_TOKENS = 4096
+"""More than a chat template or a prompt adds to a record's own text."""
+
+
+class Unreadable(InputError):
+    """A response that the right models may well have written, and that the pair cannot read."""
+
+    def __init__(self, message: str, place: str, is_too_long: bool) -> None:
+        super().__init__(message)
+        self.place, self.is_too_long = place, is_too_long
 
 
 class TokenisedResponse(NamedTuple):
@@ -53,6 +68,33 @@ class FileTokenizer:
         else:
             text = self._tokenizer.decode(ids[:-1] if ids[-1] in self._pair.end_tokens else ids)
         return TokenisedResponse(ids, np.flatnonzero(np.logical_not(is_written)).tolist(), text)
+
+    def spelt_out(self, record: RolloutRecord) -> RolloutRecord:
+        """With shared tokens for those that only one model has. If it has none, it is itself."""
+        spellings = self._pair.files.vocabulary.spellings
+        prompt, response = record.prompt_ids or (), record.token_ids or ()
+        if not spellings or spellings.keys().isdisjoint((*prompt, *response)):
+            return record
+        in_prompt, in_response = (
+            [spellings.get(t, [t]) for t in ids] for ids in (prompt, response)
+        )
+        mask = record.mask and tuple(np.repeat(record.mask, [*map(len, in_response)]).tolist())
+        return replace(
+            record,
+            prompt_ids=record.prompt_ids and tuple(chain(*in_prompt)),
+            token_ids=record.token_ids and tuple(chain(*in_response)),
+            mask=mask,
+        )
+
+    def may_be_unreadable(self, record: RolloutRecord) -> bool:
+        """False for most, without tokenising anything: a token is at least a byte."""
+        ids = (*(record.prompt_ids or ()), *(record.token_ids or ()))
+        texts: list[Any] = (
+            [] if record.prompt_ids else [record.prompt, record.messages, record.tools]
+        )
+        texts += [] if record.token_ids else [record.response, record.turns]
+        length = len(ids) + (_TEMPLATE_TOKENS + len(repr(texts).encode()) if texts else 0)
+        return length > self._pair.context_length or max(ids, default=0) >= self._pair.vocab_size
 
     def has_context(self, record: RolloutRecord) -> bool:
         """Whether the model did not write all of a response. This tokenises nothing."""
@@ -96,12 +138,12 @@ class FileTokenizer:
             return record.token_ids, (~spelt.touching(spans)).tolist()
         ids, is_written = list[int](), list[bool]()
         for piece in self.pieces(record) if record.turns else self._split(record, prompt_ids):
-            more = self._encode_after(ids[-1] if ids else prompt_ids[-1], piece.text)
+            more = encode_after(self._tokenizer, ids[-1] if ids else prompt_ids[-1], piece.text)
             ids += more
             is_written += [piece.is_written] * len(more)
         if record.turns and record.is_truncated and ids[1:] and ids[-1] in self._pair.end_tokens:
             return ids[:-1], is_written[:-1]  # The template has closed what the model did not.
-        return (ids, is_written) if ids else (self._end_at_once(), [True])
+        return (ids, is_written) if ids else (self._pair.end_at_once, [True])
 
     def _split(self, record: RolloutRecord, prompt_ids: Sequence[int]) -> list[Piece]:
         prompt_end = end_of(self._tokenizer, prompt_ids)
@@ -115,18 +157,6 @@ class FileTokenizer:
             done = max(done, stop)
         return [piece for piece in [*pieces, Piece(text[done:], True)] if piece.text]
 
-    def _end_at_once(self) -> list[int]:
-        end = self._tokenizer.eos_token_id
-        return sorted(self._pair.end_tokens)[:1] if end is None else [end]
-
-    def _encode_after(self, previous: int, text: str) -> list[int]:
-        """Some tokenizers put a space before a text, so the previous token leads this one."""
-        lead = self._tokenizer.decode([previous])
-        lead_ids, joined_ids = self._encode(lead), self._encode(lead + text)
-        if joined_ids[: len(lead_ids)] == lead_ids and len(joined_ids) > len(lead_ids):
-            return joined_ids[len(lead_ids) :]
-        return self._encode(text)
-
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=False)
 
@@ -134,15 +164,20 @@ class FileTokenizer:
         """Raises unless the ids are in the pair's vocabulary, and fit in its context."""
         pair = self._pair
         if not ids or min(ids) < 0 or max(ids) >= pair.vocab_size:
-            raise InputError(
+            message = (
                 f"{record.place} has no tokens, or ids outside the pair's {pair.vocab_size:,}. Use "
                 "the models that wrote it, or drop its ids."
             )
+            # An id that no model scores shows another tokenizer, under which no row is right.
+            scored = max(m.config.get_text_config().vocab_size for m in pair.members.values())
+            is_padding = ids and min(ids) >= 0 and max(ids) < scored
+            raise Unreadable(message, record.place, False) if is_padding else InputError(message)
         if (length := before + len(ids)) > pair.context_length:
-            raise InputError(
+            message = (
                 f"{record.place} has {length:,} tokens, and the models' context holds "
                 f"{pair.context_length:,}. Shorten or remove it."
             )
+            raise Unreadable(message, record.place, True)
 
 
 def _no_chat_template(record: RolloutRecord) -> InputError:

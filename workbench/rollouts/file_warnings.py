@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ..core.errors import counted
 from ..data.readers.rollout_record import RolloutRecord
-from .file_tokens import FileTokenizer
+from .file_tokens import FileTokenizer, Unreadable
 
 # Search-R1, ReTool and others put a tool's output between these, in the middle of a response.
 _INLINE_OUTPUT = re.compile(
@@ -32,6 +32,32 @@ def score_warnings(records: Sequence[RolloutRecord], has_golds: bool) -> Iterato
             "`cross_sample` do, get the built-in grader's 1 or 0 as their reward, so the two means "
             "cannot be compared. To score both alike, set `grading.reward`."
         )
+
+
+def left_out_note(faults: Sequence[Unreadable], problems: int) -> str:
+    """`problems` are those that have no response left."""
+    causes = {
+        False: "with an id that stands for none of the pair's tokens",
+        True: "too long for the models' context",
+    }
+    parts = [
+        f"{counted(len(places), 'response')} {cause}, such as {places[0]}"
+        for is_too_long, cause in causes.items()
+        if (places := [fault.place for fault in faults if fault.is_too_long == is_too_long])
+    ]
+    text = f"Left out: {'; '.join(parts)}."
+    if problems:
+        text += f" That leaves {counted(problems, 'problem')} with no response."
+    if any(fault.is_too_long for fault in faults):
+        text += " Long responses are often wrong, so the accuracy may be too high."
+    return text
+
+
+def respelt_note(responses: int) -> str:
+    return (
+        f"Tokens that only one model has stand in {counted(responses, 'response')} of the file, or "
+        "in their prompts. Both models read them spelt out as plain text."
+    )
 
 
 def token_warnings(

@@ -13,7 +13,7 @@ from ..core.errors import InputError
 from ..data.task import EncodedProblem, Task
 from ..engine import sequence
 from ..engine.draw_log import DrawLog
-from ..engine.policy import Draw, Policy
+from ..engine.policy import SERVER_MARK, Draw, Policy
 from ..engine.rng import response_key
 from ..engine.stopping import StopRule
 from ..grading.grader import grader_for
@@ -123,7 +123,7 @@ def response_row(
     stop_rule: StopRule,
 ) -> dict[str, Any]:
     return {
-        "rollout_id": f"{policy.name}/{problem.problem_id}/{index}",
+        "rollout_id": f"{SERVER_MARK * policy.on_server}{policy.name}/{problem.problem_id}/{index}",
         "problem_id": problem.problem_id,
         "sample_index": index,
         "policy": policy.name,

@@ -1,8 +1,9 @@
 """Responses from a file, as problems and as the token ids that both models read."""
 
+import copy
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -23,8 +24,8 @@ from ..data.task import Task
 from ..grading.content_hash import content_hash
 from ..grading.grader import Grading, grader_for
 from ..storage.tables import make_table
-from .file_tokens import FileTokenizer
-from .file_warnings import score_warnings, token_warnings
+from .file_tokens import FileTokenizer, Unreadable
+from .file_warnings import left_out_note, respelt_note, score_warnings, token_warnings
 from .reward_checks import warn_of_rewards
 from .verdicts import grade_responses
 
@@ -38,23 +39,78 @@ class ImportedRollouts:
     def __init__(self, source: RolloutSource, known: Sequence[Problem] = ()) -> None:
         """`known` problems give their answers to the prompts that ask their questions."""
         self.role, self._marks = source.policy or "rl", source.context_between
+        self.name = source.path.name
+        self.is_one_of_two = False
+        self.left_out = ""
+        """What `readable` says of the responses that it has left out."""
         records, self.notes = source.read()
         self.responses = _by_problem(records)
         self.is_of_first_release = False
         """Whether that release began the run, which then resumes with the findings that it had."""
-        self._records = [record for group in self.responses.values() for record in group]
-        self._first_records = [group[0] for group in self.responses.values()]
         questions = [record.question or _user_text(record) for record in self._first_records]
-        matches = zip(self.responses.items(), problems_asked(questions, known), strict=True)
+        matches = list(zip(self.responses.items(), problems_asked(questions, known), strict=True))
+        self.known_ids = {name: match and match.id for (name, _), match in matches}
+        """By problem, the id of the known one that it asks."""
         self.problems = [_problem(*asked, match) for asked, match in matches]
         unanswered = sum(problem.answer is None for problem in self.problems)
         if known and unanswered:
             prompts = counted(unanswered, "prompt")
             self.notes.append(f"`problems` has no answer for {prompts} of the file.")
 
+    def take_problems(self, problems: Mapping[str, Problem]) -> None:
+        """By its present id, what each problem is to be."""
+        self.problems = list(problems.values())
+        self.responses = {problems[name].id: group for name, group in self.responses.items()}
+        self.is_one_of_two = True
+
+    def readable(self, pair: "ModelPair", task: Task) -> "ImportedRollouts":
+        """In the pair's tokens, without the responses that it cannot read. Notes count both."""
+        tokenizer, faults = self._tokenizer(pair, task), list[Unreadable]()
+
+        def is_readable(problem: Problem, record: RolloutRecord) -> bool:
+            try:
+                if record.is_bare and tokenizer.may_be_unreadable(record):
+                    [encoded] = replace(task, problems=[problem]).encode(pair)
+                    tokenizer.response(record, encoded.prompt_ids)
+                elif tokenizer.may_be_unreadable(record):
+                    tokenizer.response(record, tokenizer.prompt_ids(record))
+            except Unreadable as fault:
+                faults.append(fault)
+                return False
+            return True
+
+        spelt = {name: [*map(tokenizer.spelt_out, group)] for name, group in self.responses.items()}
+        respelt = sum(
+            new is not old
+            for name, group in self.responses.items()
+            for new, old in zip(spelt[name], group, strict=True)
+        )
+        kept = {p.id: [r for r in spelt[p.id] if is_readable(p, r)] for p in self.problems}
+        if not faults and not respelt:
+            return self
+        if not any(kept.values()):
+            raise faults[0]
+        readable = copy.copy(self)
+        vars(readable).pop("fingerprint", None)
+        readable.responses = {name: group for name, group in kept.items() if group}
+        readable.problems = [problem for problem in self.problems if kept[problem.id]]
+        if faults:
+            readable.left_out = left_out_note(faults, len(self.problems) - len(readable.problems))
+        if respelt:
+            readable.notes = [*self.notes, respelt_note(respelt)]
+        return readable
+
     @cached_property
     def fingerprint(self) -> str:
         return digest([_content(record) for record in self._records], self._marks)
+
+    @property
+    def _records(self) -> list[RolloutRecord]:
+        return [record for group in self.responses.values() for record in group]
+
+    @property
+    def _first_records(self) -> list[RolloutRecord]:
+        return [group[0] for group in self.responses.values()]
 
     @property
     def needs_prompt(self) -> bool:
@@ -108,7 +164,9 @@ class ImportedRollouts:
         if by_template:
             as_chat = task.prompt.model_copy(update={"chat": True, "system": None})
             notes = [*notes, *chat_template_warnings(as_chat, by_template, pair.tokenizer)]
-        return notes + token_warnings(records, self._tokenizer(pair, task), has_template)
+        notes = [*notes, *token_warnings(records, self._tokenizer(pair, task), has_template)]
+        lead = f"In {self.name}, the {self.role} model's file: " * self.is_one_of_two
+        return [lead + note for note in [*notes, self.left_out] if note]
 
     def content(self, problem_ids: Sequence[str]) -> list[Any]:
         """What these problems' responses hold, for the hash that names their shard."""
@@ -209,6 +267,8 @@ def read_rollouts(
     task = Task(
         imported.problems, Prompt.model_validate(prompt or {}), grading=grading or Grading()
     )
+    imported = imported.readable(pair, task)
+    task = replace(task, problems=imported.problems)
     encoded = imported.prompted(task, pair).encode(pair)
     prompts = {problem.problem_id: problem.prompt_ids for problem in encoded}
     for warning in imported.warnings(pair, task):
@@ -222,7 +282,8 @@ def agreement(
 ) -> str:
     """How the file's verdicts compare with the grader's."""
     has_file_verdict, has_gold = sources.file_correct.notna(), _has_gold(task, rollouts)
-    text = f"Read from a file: {counted(len(rollouts), 'response')}."
+    origin = f"{imported.name}, for {imported.role}" if imported.is_one_of_two else "a file"
+    text = f"Read from {origin}: {counted(len(rollouts), 'response')}. {imported.left_out}".strip()
     if imported.gives_rewards(task.grading):
         return f"{text} Their rewards are the file's own scores."
     if adopted := (has_file_verdict & ~has_gold).sum():
@@ -242,12 +303,15 @@ def agreement(
     )
 
 
+def prompt_key(record: RolloutRecord) -> str:
+    return digest(record.prompt, record.messages, record.prompt_ids, record.options, record.tools)
+
+
 def _by_problem(records: list[RolloutRecord]) -> dict[str, list[RolloutRecord]]:
     """The records of each prompt, under the file's ids if every prompt has a different one."""
     groups: dict[Any, list[RolloutRecord]] = {}
     for record in records:
-        asked = record.prompt, record.messages, record.prompt_ids, record.options, record.tools
-        groups.setdefault(digest(*asked), []).append(record)
+        groups.setdefault(prompt_key(record), []).append(record)
     ids = [group[0].problem_id for group in groups.values()]
     if None in ids or len(set(ids)) < len(ids):
         ids = [f"p{number}" for number in range(len(ids))]

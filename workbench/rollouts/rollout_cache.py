@@ -23,11 +23,12 @@ from ..models.vocabulary import token_bytes
 from ..stats.authorship import require_no_tools
 from ..storage.tables import SCHEMAS, make_table
 from ..storage.tokenizer import StoredTokenizer
-from .executor import Item, Shard, sample_shards
+from .executor import Executor, Item, Shard, sample_shards
 from .generation import Earlier, needs_draw_logs
 from .imported import ImportedRollouts
 from .reward_checks import FIRST_PROBLEMS, reward_warnings, try_reward
 from .searches import Search
+from .server_use import ServerUse
 from .shard_runner import ShardRecipe, ShardRunner
 from .starts import problems_of
 from .verdicts import grade_responses, require_verdicts
@@ -48,12 +49,21 @@ class RolloutCache:
         self.pair, self.store, self.task = runner.pair, runner.store, task
         self.prompts = task.encode(self.pair)
         self._runner, self._scope, self._trial = runner, scope, trial
-        self._reward_works = False
+        self.servers = ServerUse(self.pair, task, self.store)
+        self._reward_works, self._keeps_problems = False, not trial
         self._warned: set[str] = set()
 
     def for_trial(self, task: Task, trial: str) -> "RolloutCache":
         cache = RolloutCache(self._runner, task, self._scope, trial)
         cache._reward_works, cache._warned = self._reward_works, self._warned
+        return cache
+
+    def asked_as(self, task: Task) -> "RolloutCache":
+        """For the same problems under other prompts. The run keeps only this cache's wording."""
+        if task is self.task:
+            return self
+        cache = RolloutCache(self._runner, task, self._scope)
+        cache._keeps_problems, cache._warned = False, self._warned
         return cache
 
     @costs.charged_to("problems")
@@ -114,11 +124,13 @@ class RolloutCache:
         responses_each: int,
         *options: Any,
         implied: Sequence[str] = (),
+        writers: Sequence[str] = (),
     ) -> pd.DataFrame:
         """`compute(pair, task, rows, *options)` for some rollouts or decisions, a shard at a time.
 
         A row sets off about `responses_each` responses at once, which sizes the shards. Searches
         share one batch across shards. `implied` columns follow from the others, and name no shard.
+        `writers` are the models that it lets write by `pair.alone`.
         """
         task = self.task
         require_no_tools(rows, "This step")
@@ -127,6 +139,8 @@ class RolloutCache:
         most = min(_CONTINUATIONS_PER_SHARD, _CONTINUED_TOKENS // task.sampling.max_new_tokens)
         size = max(1, most // responses_each)
         shared = [self.pair.fingerprint(*self.pair.members), self._how_sampled(), options]
+        shared += self.servers.use(*writers)
+        runner = self._runner_for(writers)
         problems = {
             problem.id: (prompt, problem.answer)
             for problem, prompt in zip(task.problems, self.prompts, strict=True)
@@ -140,12 +154,17 @@ class RolloutCache:
             parts.append(ShardRecipe(inputs, Item(compute, (task, chunk, *options), len(chunk))))
         if self._follows_rules and "grade_error" in SCHEMAS[table].names:
             parts = [self._under_current_rules(table, part) for part in parts]
-        self._runner.compute_missing(table, description, parts)
+        runner.compute_missing(table, description, parts)
         shards = [
-            self._cached_and_graded(table, part.inputs, self._runner.mender(table, part))
+            self._cached_and_graded(table, part.inputs, runner.mender(table, part))
             for part in parts
         ]
         return pd.concat(shards, ignore_index=True)
+
+    def _runner_for(self, writers: Iterable[str]) -> ShardRunner:
+        if served := [role for role in writers if role in self.pair.servers]:
+            return ShardRunner(self.pair, self.store, self.servers.executor(served))
+        return self._runner
 
     def _under_current_rules(self, table: str, part: ShardRecipe) -> ShardRecipe:
         """Continuations that earlier rules graded are graded again, and not written again."""
@@ -201,12 +220,20 @@ class RolloutCache:
             for policy in missing:
                 path = self.store.path("responses", self._inputs(prompts, policy))
                 shards.append(Shard("responses", path, (prompts, policy, earlier), size, group))
+        if type(self._runner.executor) is Executor:
+            self._execute(shards, purpose)
+        else:  # Its workers are of no use to a server.
+            for on_server in (True, False):
+                self._execute([s for s in shards if s.item[1].on_server == on_server], purpose)
+
+    def _execute(self, shards: list[Shard], purpose: str) -> None:
         names = list(dict.fromkeys(shard.item[1].name for shard in shards))
         source = " and ".join(names) if len(names) <= 2 else f"{len(names)} policies"
         description = f"Sampling {sum(shard.size for shard in shards):,} responses from {source}"
         roles = {role for shard in shards for role in shard.item[1].roles}
         work = partial(sample_shards, self.task)
-        self._runner.execute(description + purpose, roles, work, shards)
+        served = dict.fromkeys(shard.item[1].primary for shard in shards if shard.item[1].on_server)
+        self._runner_for(served).execute(description + purpose, roles, work, shards)
 
     def _earlier(self, prompts: list[EncodedProblem], policies: Sequence[Policy]) -> Earlier:
         """The stored responses that new ones to these prompts have to agree with."""
@@ -223,7 +250,12 @@ class RolloutCache:
 
     def _inputs(self, prompts: list[EncodedProblem], policy: Policy) -> list[Any]:
         """All that one policy's responses to some prompts depend on."""
-        return [prompts, *self._how_sampled(), policy.name, self.pair.fingerprint(*policy.roles)]
+        pair, role = self.pair, policy.primary
+        writer: Any = pair.fingerprint(*policy.roles)
+        if policy.on_server:  # The dtype here is of no account there.
+            weights = pair.members[role].fingerprint
+            writer = [self.servers.use(role), weights, pair.vocabulary_fingerprint]
+        return [prompts, *self._how_sampled(), policy.name, writer]
 
     def _how_sampled(self) -> list[Any]:
         context = self.task.context_key(self.pair)
@@ -277,7 +309,7 @@ class RolloutCache:
     def _describe(self, problems: Sequence[Problem]) -> list[dict[str, Any]]:
         """A run keeps the problems and the vocabulary, so that their responses can be shown."""
         rows = [self.task.stored_row(problem) for problem in problems]
-        if self.store.is_on_disk and not self._trial:
+        if self.store.is_on_disk and self._keeps_problems:
             self.store.cached("problems", rows, partial(make_table, "problems", rows))
             self._keep_vocabulary()
         return rows

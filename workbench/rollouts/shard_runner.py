@@ -21,7 +21,7 @@ class ShardRecipe(NamedTuple):
 
 class ShardRunner:
     def __init__(self, pair: ModelPair, store: ShardStore, executor: Executor) -> None:
-        self.pair, self.store, self._executor = pair, store, executor
+        self.pair, self.store, self.executor = pair, store, executor
 
     def compute_missing(self, table: str, description: str, parts: Sequence[ShardRecipe]) -> None:
         """All at once, so that they can share a batch. A damaged shard is found when it is read."""
@@ -55,4 +55,4 @@ class ShardRunner:
             self.store.computed = True
             total = sum(shard.size for shard in shards)
             with progress.task(description, total) as advance, costs.of_models():
-                self._executor.run(self.pair, roles, work, shards, self.store, advance)
+                self.executor.run(self.pair, roles, work, shards, self.store, advance)

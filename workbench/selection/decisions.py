@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 from ..analysis import Analysis
 from ..core.errors import InputError
 from ..core.values import listed
+from ..data.readers.rollout_reader import MARK
+from ..engine.policy import SERVER_MARK
 from ..models.spec import Role
 from ..rollouts.decisions import decision_at, rank_decisions, top_decisions
 
@@ -108,7 +110,11 @@ class DecisionAnalysis(Analysis):
             where = {"rollout_id": rollout_ids}
             return read_table("rollouts", where=where), read_table("tokens", where=where)
         scope = workspace.setting.scope
-        policies = {rollout_id.removeprefix(scope).partition("/")[0] for rollout_id in rollout_ids}
+        unmarked = (
+            name.removeprefix(scope).removeprefix(SERVER_MARK).removeprefix(MARK)
+            for name in rollout_ids
+        )
+        policies = {name.partition("/")[0] for name in unmarked}
         roles = sorted(policies & {"base", "rl"}) or [self.policy]
         by_role = [workspace.rollouts(role) for role in roles]
         tokens = [

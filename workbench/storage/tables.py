@@ -83,6 +83,14 @@ declare(
     columns.text("rollout_id place"),
     columns.flag("tokenised_again file_correct?"),
 )
+declare(
+    "server_checks",
+    columns.text("policy url model"),
+    columns.flag("tokenised_again"),
+    columns.text("unchecked?"),
+    columns.count("positions"),
+    columns.number("difference rounding"),
+)
 SHARED_TABLES = frozenset(SCHEMAS)
 _LATER_COLUMNS = {"tokens": ("span", "swapped_experts", "rerouted_share")}
 """Those that a frame from an earlier release may lack."""
