@@ -10,19 +10,20 @@ WHEELS ?= .wheels
 GPU_PYTHON_VERSION ?= 3.12
 OUT ?= runs/gpu-check
 VLLM := .venv-vllm
+LLAMA := .venv-llama
 TORCH ?= 2.6.0
 LOWEST := .venv-torch-$(TORCH)
 
 # Many container images set this. The install compiles nothing, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-lowest lint browser bench vllm gpu-check gpu-wheels reference
+.PHONY: demo quick test test-lowest lint browser llama-server bench server-check vllm gpu-check gpu-wheels reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
 # Most tests run tiny models, which a second thread does not speed up.
-test: lint browser
+test: lint browser llama-server
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests of what differs from main, or for example: make quick TESTS="tests/probes -k lens"
@@ -32,6 +33,11 @@ quick: $(READY)
 # For example: make bench ARGS="--only sample profile --rounds 5"
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(if $(wildcard $(VLLM)/ready),--vllm $(VLLM)/bin/python) $(ARGS)
+
+# Sampling through a real vLLM server. For your own vLLM: make server-check ARGS="--vllm PYTHON"
+server-check: $(READY)
+	@$(if $(findstring --vllm,$(ARGS)),,[ -f $(VLLM)/ready ] || $(MAKE) vllm)
+	$(BIN)/python -m benchmarks.server_check --vllm $(VLLM)/bin/python $(ARGS)
 
 # A machine that has its own torch is used as it is. Any other gets .venv.
 gpu-check: GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(shell $(PYTHON) -c \
@@ -87,6 +93,11 @@ lint: $(READY)
 browser:
 	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq chromium >/dev/null)
+
+# The client for servers is tested against llama.cpp's too. Without it that test skips, except in CI.
+llama-server:
+	@command -v llama-server >/dev/null || [ -x $(LLAMA)/bin/llama-server ] || ! command -v micromamba >/dev/null \
+		|| micromamba create --yes --quiet --prefix "$(CURDIR)/$(LLAMA)" --channel conda-forge 'llama.cpp=*=cpu*'
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "forkpoint needs Python 3.11 or later: run make PYTHON=python3.11")'

@@ -7,7 +7,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,14 +51,14 @@ class VllmServer:
             json.dumps(body).encode(),
             {"Content-Type": "application/json"},
         )
-        self.resume()
+        self._resume()
         try:
             with self._opener.open(request) as reply:
                 return json.load(reply)["usage"]["completion_tokens"]
         finally:
             self._pause()
 
-    def resume(self) -> None:
+    def _resume(self) -> None:
         for process in self._family():
             process.resume()
 
@@ -74,8 +74,17 @@ class VllmServer:
 @contextmanager
 def vllm_server(python: Path, model: Path, dtype: str) -> Iterator[VllmServer]:
     """With vLLM's default compilation. `python` is the interpreter that has it."""
-    port, threads = free_port(), torch.get_num_threads()
-    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
+    with started(python, model, dtype, port := free_port()) as process:
+        yield VllmServer(port, process)
+
+
+@contextmanager
+def started(
+    python: Path, model: Path | str, dtype: str, port: int, *options: str
+) -> Iterator[psutil.Process]:
+    """The server's process, once it answers. Its name for the model is `model`."""
+    threads = torch.get_num_threads()
+    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model, *options]
     command += ["--served-model-name", "model", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--dtype", dtype, "--generation-config", "vllm", "--max-model-len", "2048"]
     on_cpu = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": f"0-{threads - 1}"}
@@ -83,11 +92,10 @@ def vllm_server(python: Path, model: Path, dtype: str) -> Iterator[VllmServer]:
         command += ["--gpu-memory-utilization", "0.4"]
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(
+        psutil.Popen(
             command, env=on_cpu | os.environ | _PRIVATE, stdout=log, stderr=subprocess.STDOUT
         ) as process,
     ):
-        server = None
         try:
             deadline = time.monotonic() + _STARTS_WITHIN_SECONDS
             while not is_open(port):
@@ -95,8 +103,14 @@ def vllm_server(python: Path, model: Path, dtype: str) -> Iterator[VllmServer]:
                     log.seek(0)
                     raise RuntimeError(f"vLLM did not start:\n{log.read()[-4000:]}")
                 time.sleep(1)
-            yield (server := VllmServer(port, psutil.Process(process.pid)))
+            yield process
         finally:
-            if server:
-                server.resume()
-            process.terminate()
+            kill(process)
+
+
+def kill(process: psutil.Process) -> None:
+    """With its engine, and with no warning, as when a node fails."""
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()

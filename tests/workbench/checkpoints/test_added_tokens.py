@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from stand_in import StandIn
 import transformers as tf
 
 import forkpoint as fp
@@ -136,3 +137,27 @@ def test_every_step_runs_and_the_findings_give_what_is_left_out(unpadded, write_
     edited = tf.AutoModelForCausalLM.from_pretrained(saved)
     torch.testing.assert_close(edited.state_dict(), rl.state_dict())
     assert tf.AutoTokenizer.from_pretrained(saved).get_vocab() == tokenizer.get_vocab()
+
+
+def test_a_file_and_a_server_keep_to_the_shared_ids(unpadded, make_task, tmp_path):
+    rl, tokenizer = with_tokens(tiny.nudged(unpadded[0]), THINKING, eos_token="<|done|>")
+    think, done = tokenizer.convert_tokens_to_ids(["<think>", "<|done|>"])
+    rl = tiny.changed(rl, {"lm_head.weight": lambda w: torch.cat([w[:SHARED], 2 * w[SHARED:]])})
+    folder, task = (
+        tiny.save(rl, tmp_path / "rl", tokenizer),
+        make_task((), temperature=0, samples=1),
+    )
+    pair = fp.ModelPair.load(unpadded[1], folder)
+
+    row = {"prompt_token_ids": [9], "token_ids": [think, 8, 7, done], "response_mask": [1, 0, 1, 1]}
+    with pytest.warns(UserWarning, match="spelt out as plain text"):
+        read = fp.read_rollouts(tiny.write_lines(tmp_path / "a.jsonl", [row]), pair).iloc[0]
+    spelt = tiny.tokenizer().encode("<think>")
+    assert list(read.token_ids) == [*spelt, 8, 7, 0]
+    assert list(read.context_positions) == [len(spelt)]
+
+    with StandIn(rl=rl).running() as server:
+        served = fp.ModelPair.load(unpadded[1], {"path": folder, "server": server.spec("rl")})
+        on_server = fp.sample(served, task).token_ids.map(list).tolist()
+    assert on_server == fp.sample(pair, task).token_ids.map(list).tolist()
+    assert any(ids[-1] == 0 for ids in on_server)
