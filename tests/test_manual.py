@@ -37,6 +37,7 @@ def qwen(tiny_pair, tmp_path_factory):
     rows = [{"problem": question, "answer": "7", "level": 1} for question in tiny.QUESTIONS[2:5:2]]
     tiny.write_lines(folder / "problems.jsonl", rows)
     tiny.write_lines(folder / "responses.jsonl", [row | {"response": "It is 7."} for row in rows])
+    tiny.write_lines(folder / "base.jsonl", [row | {"response": "It is 8."} for row in rows])
     for role in ("base", "rl"):
         tiny.save(getattr(models, role), folder / role, tokenizer)
     for step in (15, 30):

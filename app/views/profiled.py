@@ -79,7 +79,7 @@ class Profiled:
         return rows_in(self.run, "tokens", self.index.shard_of_tokens[ids], ids, columns)
 
     def _counterpart(self, rollout_id: str) -> dict[Any, Any] | None:
-        """The other model's response to the same problem, with the same draws."""
+        """The other model's response to the same problem, with the same sample index."""
         rollout, every = self.index.loc[rollout_id].to_dict(), listed(self.run)
         other = written_by(other_role(rollout["policy"]), rollout)
         return whole(self.run, every.loc[[other]])[other] if other in every.index else None
@@ -129,6 +129,6 @@ def _vocabulary(run: Run, step_id: str) -> dict[int, bytes]:
 
 
 def written_by(role: str, rollout: dict[Any, Any]) -> str:
-    """The id of one model's response to the same problem, with the same settings and draws."""
+    """The id of one model's response to the same problem, with the same settings and source."""
     place = f"/{rollout['problem_id']}/{rollout['sample_index']}"
     return rollout["rollout_id"].removesuffix(rollout["policy"] + place) + role + place

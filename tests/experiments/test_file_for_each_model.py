@@ -103,7 +103,7 @@ def test_each_model_is_profiled_on_its_own_prompts_and_whole_file(llama, run_on)
 
 def test_two_templates_are_matched_through_the_problems(run_on, tmp_path):
     base, rl = rows(lambda n: 1, 2, "Q: {}\nA:"), rows(lambda n: 2, 2, "Solve. {} Box it.")
-    with pytest.raises(fp.InputError, match="no problem in common.*add `problems"):
+    with pytest.raises(fp.InputError, match=r"no problem in common.*add `problems"):
         run_on(base, rl)
     known = [{"question": question(n), "answer": 2 * n + 1} for n in PROBLEMS]
     problems = {"path": str(tiny.write_lines(tmp_path / "known.jsonl", known))}
@@ -132,9 +132,9 @@ def test_a_response_that_the_pair_cannot_read_is_left_out_and_counted(llama, run
     def row(prompt, ids):
         return {"prompt_token_ids": [prompt, 9], "token_ids": ids, "correct": ids[0] == 5}
 
-    clean = [row(20, [5, 6]), row(20, [7]), row(21, [5] * (pair.context_length - 2))]
-    faulty = [row(20, [5, pair.vocab_size]), row(22, [5] * (pair.context_length - 1))]
-    with pytest.warns(UserWarning, match="Left out: 1 response with an id.*line 1; 1 .*too long"):
+    clean = [row(20, [5, 6]), row(20, [7]), row(21, [5, 6] * (pair.context_length // 2 - 1))]
+    faulty = [row(20, [5, pair.vocab_size]), row(22, [5, *clean[2]["token_ids"]])]
+    with pytest.warns(UserWarning, match=r"Left out: 1 response with an id.*line 1; 1 .*too long"):
         read = fp.read_rollouts(tiny.write_lines(tmp_path / "a.jsonl", faulty + clean), pair)
     assert read.token_ids.map(list).tolist() == [made["token_ids"] for made in clean]
     run = run_on([*clean, row(22, [5])], faulty + clean, ["gain_sources", "profile"])

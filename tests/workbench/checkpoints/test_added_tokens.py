@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from stand_in import StandIn
 import transformers as tf
+from stand_in import StandIn
 
 import forkpoint as fp
 
