@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,14 +44,15 @@ class PilotPlan(Plan):
         own = _own_growth(self._whole_steps[step.id], step, task, outcome, growth) if task else 1
         return {"once": 1, "problems": growth, "step": own, "other": 1}
 
-    def _task(self, step: Analysis, pair: "ModelPair") -> Task:
-        task = super()._task(step, pair)
-        task.encode(pair)
+    def _problems_for(self, step: Analysis, pair: "ModelPair") -> list[Problem]:
+        problems = super()._problems_for(step, pair)
+        if not self._problems.prompts_for(step):
+            self._task(step, pair, problems, None).encode(pair)
         samples = (step.sampling or self._experiment.sampling).samples
         count = self._asked or max(_LEAST_PROBLEMS, math.ceil(_responses_for(pair) / samples))
-        chosen = _spread(task.problems, count) | _named(task.problems, step.named_rollouts)
-        self.problem_counts[step.id] = len(chosen), len(task.problems)
-        return replace(task, problems=[p for p in task.problems if p.id in chosen])
+        chosen = _spread(problems, count) | _named(problems, step.named_rollouts)
+        self.problem_counts[step.id] = len(chosen), len(problems)
+        return [problem for problem in problems if problem.id in chosen]
 
 
 def _responses_for(pair: "ModelPair") -> int:

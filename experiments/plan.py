@@ -119,7 +119,7 @@ class Plan:
         task = next((file.task for file in files.values()), None)
         if step.needs_problems and not task:
             imported = self._problems.prompts_for(step)
-            task = self._task(step, pair, self._problems.of[step.id], imported)
+            task = self._task(step, pair, self._problems_for(step, pair), imported)
             task = imported.prompted(task, pair) if imported else task
         scope = self._scope(step, pair, task)
         for name in step.further_models:
@@ -176,7 +176,7 @@ class Plan:
                     "file."
                 )
             return {}
-        ids = [problem.id for problem in self._problems.of[step.id]]
+        ids = [problem.id for problem in self._problems_for(step, pair)]
         ids = [name for name in ids if all(name in file.responses for file in readable.values())]
         if not ids:
             left_out = " ".join(file.left_out for file in readable.values()).strip()
@@ -202,6 +202,9 @@ class Plan:
                 f"'{training.id}' is trained or validated on {seen:,} problems of the step "
                 f"'{step.id}'."
             )
+
+    def _problems_for(self, step: Analysis, pair: "ModelPair") -> list[Problem]:
+        return self._problems.of[step.id]
 
     def _task(
         self,
