@@ -2,9 +2,9 @@
 
 1. Decode both models greedily, and take the problems that the base fails and RL solves.
 2. Let the base take RL's top token wherever the two disagree, which reproduces RL's response.
-3. Shrink that set of switches by delta debugging. Every candidate is replayed from the prompt,
-   since the text after a dropped switch changes. What is left is minimal, in that no member can
-   be dropped; it need not be the smallest.
+3. Shrink that set of switches by delta debugging. The text after a dropped switch changes, so each
+   candidate is replayed from where it leaves the texts so far. What is left is minimal, in that no
+   member can be dropped; it need not be the smallest.
 4. Sample on from each fix, and from the base's own token at the first switch. Any switch starts a
    new text, and the search keeps the luckiest of many, but a fix by luck does no better here.
 """

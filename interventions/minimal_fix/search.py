@@ -2,25 +2,25 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from itertools import accumulate, groupby, pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...workbench.data.task import EncodedProblem, Task
-from ...workbench.engine.draw_log import DrawLog
 from ...workbench.engine.policy import Policy
 from ...workbench.pair.model_pair import ModelPair
-from ...workbench.rollouts.generation import needs_draw_logs
 from ...workbench.rollouts.searches import Round, Search, in_rounds
 from ...workbench.rollouts.starts import Start, problems_of
 from ...workbench.storage.tables import make_table
 from .result import MINIMAL_FIXES
+from .text_tree import TextTree
 
 Positions = tuple[int, ...]
 Row = dict[Any, Any]
 
-_SCRIPTED = Policy("base", scripted=True)
 _FIRST_PARTS = 4
 _CONFIRMING_TEMPERATURE = 0.6
 
@@ -29,14 +29,10 @@ _CONFIRMING_TEMPERATURE = 0.6
 class _Failure:
     """One of the base's failures, and the search for its fix so far."""
 
-    problem: EncodedProblem
     base_text: str
-    log: DrawLog | None
+    tree: TextTree
     replays: list[Row] = field(default_factory=list)
     is_cut_short: bool = False
-
-    def replay_with(self, switches: Positions) -> Start:
-        return Start(self.problem, (), _SCRIPTED, switch_at=frozenset(switches), log=self.log)
 
 
 def shrink(
@@ -64,8 +60,10 @@ def shrink(
 
 def _subsets(switches: Positions, parts: int) -> list[Positions]:
     """Split into so many parts: each part alone, and then all but each part."""
-    pieces = [tuple(part.tolist()) for part in np.array_split(switches, min(parts, len(switches)))]
-    complements = [tuple(at for at in switches if at not in piece) for piece in pieces]
+    sizes = map(len, np.array_split(switches, min(parts, len(switches))))
+    cuts = list(pairwise(accumulate(sizes, initial=0)))
+    pieces = [switches[start:end] for start, end in cuts]
+    complements = [switches[:start] + switches[end:] for start, end in cuts]
     return [subset for subset in dict.fromkeys(pieces + complements) if subset != switches]
 
 
@@ -75,18 +73,19 @@ def find_fixes(
     """The `minimal_fixes` table, for some rows of `fixable`. The task must be greedy."""
     problems = problems_of(pair, task, fixable)
     failures = [
-        _Failure(problem, row["base_text"], _draw_log(pair, row))
+        _Failure(row["base_text"], TextTree(pair, problem, row["base_ids"], row["token_ids"]))
         for problem, row in zip(problems, fixable.to_dict("records"), strict=True)
     ]
 
     def replay(candidates: list[tuple[int, Positions]]) -> Search[list[Positions | None]]:
-        starts = {}
-        for number, switches in candidates:
-            failure = failures[number]
+        starts: dict[tuple[int, Positions], Start] = {}
+        for number, group in groupby(candidates, itemgetter(0)):
+            failure, asked = failures[number], list(group)
             if len(failure.replays) >= max_replays:
                 failure.is_cut_short = True
             else:
-                starts[number, switches] = failure.replay_with(switches)
+                begun = failure.tree.starts([switches for _, switches in asked])
+                starts |= dict(zip(asked, begun, strict=True))
         finished = yield Round(task, list(starts.values()))
         replies = {}
         for (number, switches), row in zip(starts, finished.to_dict("records"), strict=True):
@@ -103,16 +102,6 @@ def find_fixes(
     fixed = [(problem, row) for problem, row in zip(problems, rows, strict=True) if row["size"]]
     yield from _confirm(task, fixed, confirm)
     return make_table(MINIMAL_FIXES, rows)
-
-
-def _draw_log(pair: ModelPair, failure: Row) -> DrawLog | None:
-    """In half precision, what makes every replay agree with both responses and with the others."""
-    if not needs_draw_logs(pair, [_SCRIPTED]):
-        return None
-    log = DrawLog()
-    log.add("base", failure["base_ids"])
-    log.add("rl", failure["token_ids"])
-    return log
 
 
 def _switches_if_right(replay: Row) -> Positions | None:

@@ -12,6 +12,10 @@ from policies import ROAD, in_rounds
 
 import forkpoint as fp
 from forkpoint.interventions.minimal_fix.search import shrink
+from forkpoint.interventions.minimal_fix.text_tree import TextTree
+from forkpoint.workbench.engine.policy import Policy
+from forkpoint.workbench.rollouts.continuations import finish
+from forkpoint.workbench.rollouts.starts import Start
 
 
 def test_the_minimal_fix_is_the_planted_token_among_harmless_ones(tmp_path):
@@ -78,6 +82,33 @@ def test_fixes_hold_and_are_minimal_under_a_plain_replay(
         prompt, at = task.encode(models.pair)[int(fix.problem_id)].prompt_ids, set(fix.positions)
         assert replay(prompt, at) == (fix.token_ids.tolist(), True)
         assert not any(replay(prompt, at - {dropped})[1] for dropped in at)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "longrope"])
+def test_replays_from_the_first_new_token_equal_those_from_the_prompt(
+    tiny_pair, make_task, architecture
+):
+    pair, rng = tiny_pair(architecture).pair, random.Random(0)
+    task = make_task((), ["What is 6 times 7?"], max_new_tokens=40).greedy()
+    [problem] = task.encode(pair)
+    greedy = [fp.sample(pair, task, role).token_ids[0] for role in ("base", "rl")]
+    tree = TextTree(pair, problem, *greedy)
+    assert tree.starts([range(40)])[0].prefix == greedy[1].tolist()
+    columns = ["token_ids", "text", "finish", "switch_positions", "replaced"]
+    for first in (0, 20):
+        candidates = [rng.sample(range(first, 40), rng.choice([1, 3, 9])) for _ in range(8)]
+        plain = [
+            Start(problem, (), Policy("base", scripted=True), switch_at=frozenset(switches))
+            for switches in candidates
+        ]
+        expected, starts = finish(pair, task, plain)[columns], tree.starts(candidates)
+        assert min(len(start.prefix) for start in starts) >= first
+        pd.testing.assert_frame_equal(finish(pair, task, starts)[columns], expected)
+        assert expected.replaced.map(len).max() > 1
+        # Once they are known, nothing is left to decode.
+        again = [tree.starts([switches])[0] for switches in candidates]
+        assert [start.prefix for start in again] == [ids.tolist() for ids in expected.token_ids]
+        assert [[*start.replaced.values()] for start in again] == expected.replaced.tolist()
 
 
 def test_with_nothing_to_fix_the_table_is_empty(tmp_path):

@@ -1,6 +1,6 @@
 """Where a response that is partly written goes on from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -29,12 +29,14 @@ class Start(NamedTuple):
     """Names draws of its own. Without one, the draws are those of that sample of the problem."""
     switch_at: frozenset[int] = frozenset()
     log: DrawLog | None = None
-    """For a start with no prefix, what earlier responses on the same draws have drawn."""
+    """What earlier responses on the same draws have drawn, from the end of the prefix on."""
+    replaced: Mapping[int, int] | None = None
+    """If the policy itself wrote the prefix: at each switch in it, the primary model's token."""
 
     def response(self, seed: int, limit: int) -> sequence.Sequence:
         problem_key = self.problem.draw_key
         draws = problem_key if self.fork is None else digest(problem_key, self.fork)
-        return sequence.Sequence(
+        response = sequence.Sequence(
             self.problem.prompt_ids,
             self.policy,
             response_key(seed, draws, self.sample_index),
@@ -42,7 +44,12 @@ class Start(NamedTuple):
             np.asarray(self.prefix, np.int64).tolist(),
             self.switch_at,
             self.log,
+            list(self.replaced or ()),
+            list((self.replaced or {}).values()),
         )
+        if self.replaced is not None:  # A model that is edited after the prompt is so here too.
+            response.given = len(self.problem.prompt_ids)
+        return response
 
 
 def problems_of(pair: "ModelPair", task: Task, rows: pd.DataFrame) -> list[EncodedProblem]:
