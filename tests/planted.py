@@ -9,12 +9,12 @@ import forkpoint as fp
 
 
 @torch.no_grad()
-def chain(transitions):
+def chain(transitions, **shape):
     """A Llama whose next letter depends on the last alone: {letter: {next letter: probability}}.
 
     A letter with no entry is followed by the end of the text.
     """
-    model = copy.deepcopy(tiny.model("llama", rms_norm_eps=0.0))
+    model = copy.deepcopy(tiny.model("llama", rms_norm_eps=0.0, **shape))
     for parameter in model.parameters():
         parameter.zero_()
     for name, parameter in model.named_parameters():
@@ -37,9 +37,9 @@ def token(letter):
     return token_id
 
 
-def pair(folder, base, rl):
+def pair(folder, base, rl, **shape):
     """`rl` holds only the transitions that differ."""
-    models = {"base": chain(base), "rl": chain(base | rl)}
+    models = {"base": chain(base, **shape), "rl": chain(base | rl, **shape)}
     return fp.ModelPair.load(
         *(tiny.save(m, folder / role) for role, m in models.items()), device="cpu"
     )

@@ -1,4 +1,4 @@
-"""`pivotal_tokens`: the single tokens that change a model's chance of success."""
+"""`pivotal_tokens`: the tokens or sentences that change a model's chance of success."""
 
 from .analysis import PivotalTokens, pivotal_tokens
 from .result import PivotalTokensResult

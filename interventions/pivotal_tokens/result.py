@@ -1,4 +1,4 @@
-"""The tokens that a search found, each measured again on fresh draws."""
+"""The tokens or sentences that a search found, each measured again on fresh draws."""
 
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from ...workbench.storage.tables import declare, make_table
 
 _MOST_BARS = 12
 _CONTEXT_TOKENS = 16
+_LABEL_CHARACTERS = 32
 
 PIVOTAL_TOKENS = declare(
     "pivotal_tokens",
@@ -20,7 +21,8 @@ PIVOTAL_TOKENS = declare(
     columns.number("search_change before after"),
     columns.estimate("change"),
     columns.flag("confirmed"),
-    columns.count("n"),
+    columns.count("n end?"),
+    columns.text("unit?"),
 )
 
 
@@ -31,21 +33,33 @@ class PivotalTokensResult(NamedTuple):
 
     def charts(self) -> list[Chart]:
         table = self.pivotal_tokens.sort_values("change", key=abs, ascending=False).head(_MOST_BARS)
-        labels = [f"{rank}. {text!r}" for rank, text in enumerate(table.text, 1)]
+        unit = "sentence" if "sentence" in set(table.get("unit", ())) else "token"
+        texts = [
+            abridged(text, _LABEL_CHARACTERS) if unit == "sentence" else text for text in table.text
+        ]
+        labels = [f"{rank}. {text!r}" for rank, text in enumerate(texts, 1)]
         series = [Series.of("change", table.assign(label=labels), "label", "change", "change_")]
         y_title = "change in the chance of success"
-        note = "Measured on fresh draws. A token is confirmed if its interval leaves out 0."
-        return [Chart("Pivotal tokens", "bar", "token", y_title, series, "y", note=note)]
+        note = f"Measured on fresh draws. A {unit} is confirmed if its interval leaves out 0."
+        return [Chart(f"Pivotal {unit}s", "bar", unit, y_title, series, "y", note=note)]
 
 
-def measure_pivots(tokenizer: Any, rollouts: pd.DataFrame, searches: pd.DataFrame) -> pd.DataFrame:
-    """The `pivotal_tokens` table. A token is confirmed if fresh draws agree with the search."""
+def abridged(sentence: str, most: int) -> str:
+    sentence = sentence.strip()
+    return sentence if len(sentence) <= most else f"{sentence[: most - 3]}..."
+
+
+def measure_pivots(
+    tokenizer: Any, rollouts: pd.DataFrame, searches: pd.DataFrame, unit: str
+) -> pd.DataFrame:
+    """The `pivotal_tokens` table. A pivot is confirmed if fresh draws agree with the search."""
     token_ids = dict(zip(rollouts.rollout_id, rollouts.token_ids, strict=True))
     searched, fresh = _chances(searches[~searches.fresh]), _chances(searches[searches.fresh])
     rows: list[dict[Any, Any]] = []
     for pivot in searches[searches.pivotal & searches.fresh].to_dict("records"):
         rollout_id, position = pivot["rollout_id"], pivot["length"]
-        before, after = (rollout_id, position), (rollout_id, position + 1)
+        end = min(length for name, length in fresh if name == rollout_id and length > position)
+        before, after = (rollout_id, position), (rollout_id, end)
         search_change = searched[after].value - searched[before].value
         change = share_difference(fresh[after], fresh[before])
         ids = token_ids[rollout_id]
@@ -55,7 +69,9 @@ def measure_pivots(tokenizer: Any, rollouts: pd.DataFrame, searches: pd.DataFram
                 "position": position,
                 "token_id": ids[position],
                 "context": tokenizer.decode(ids[max(0, position - _CONTEXT_TOKENS) : position]),
-                "text": tokenizer.decode([ids[position]]),
+                "text": tokenizer.decode(ids[position:end]),
+                "end": end,
+                "unit": unit,
                 "search_change": search_change,
                 "before": fresh[before].value,
                 "after": fresh[after].value,

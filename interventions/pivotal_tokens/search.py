@@ -1,4 +1,4 @@
-"""Halving responses until only the tokens that move the chance of success are left."""
+"""Halving responses until only the tokens or sentences that move the chance of success are left."""
 
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -29,11 +29,11 @@ PIVOT_SEARCHES = declare(
 )
 
 Prefix = tuple[int, int]
-"""A rollout's number, and how many of its tokens are kept."""
+"""A rollout's number, and how many of its units, tokens or sentences, are kept."""
 
 
 def find_pivots(length: int, threshold: float) -> Generator[list[int], list[float], list[int]]:
-    """Asks for the chances after prefixes of some lengths. Returns the pivotal positions."""
+    """Asks for the chances after prefixes of some lengths. Returns the pivotal units."""
     at_start, at_end = yield [0, length]
     if not UNCERTAIN[0] <= at_start <= UNCERTAIN[1]:
         return []
@@ -67,14 +67,18 @@ def search_rollouts(
     threshold: float,
     confirm: int,
 ) -> Search[pd.DataFrame]:
-    """The `pivot_searches` table. A pivotal position p has fresh rows for lengths p and p + 1."""
+    """The `pivot_searches` table. A pivotal unit has fresh rows for its start and its end.
+
+    A column `bounds` says where a rollout may be cut. Without it, each token is a unit.
+    """
     records, problems = rollouts.to_dict("records"), problems_of(pair, task, rollouts)
+    bounds = [rollout.get("bounds", range(len(rollout["token_ids"]) + 1)) for rollout in records]
     tried: list[tuple[Prefix, dict[str, Any]]] = []
 
     def estimate_chances(prefixes: list[Prefix], fresh: bool = False) -> Search[list[float]]:
         count, starts = confirm if fresh else samples, []
-        for number, length in prefixes:
-            ids = records[number]["token_ids"][:length]
+        for number, units in prefixes:
+            ids = records[number]["token_ids"][: bounds[number][units]]
             # While searching, a problem's prefixes share draws, which steadies their differences.
             # The interval of a confirmation needs its two sides independent.
             draws = ("confirm", ids) if fresh else "pivot"
@@ -91,16 +95,18 @@ def search_rollouts(
             chances.append(wilson(right, graded).value)
         return chances
 
-    halvings = [find_pivots(len(rollout["token_ids"]), threshold) for rollout in records]
+    halvings = [find_pivots(len(cuts) - 1, threshold) for cuts in bounds]
     by_rollout = yield from in_rounds(halvings, estimate_chances)
 
     before_pivots = {(number, at) for number, pivots in enumerate(by_rollout) for at in pivots}
-    after_pivots = {(number, length + 1) for number, length in before_pivots}
+    after_pivots = {(number, units + 1) for number, units in before_pivots}
     if before_pivots:
         yield from estimate_chances(sorted(before_pivots | after_pivots), fresh=True)
 
     rows = [
-        records[number] | counts | {"length": length, "pivotal": (number, length) in before_pivots}
-        for (number, length), counts in tried
+        records[number]
+        | counts
+        | {"length": bounds[number][units], "pivotal": (number, units) in before_pivots}
+        for (number, units), counts in tried
     ]
     return make_table(PIVOT_SEARCHES, rows)

@@ -1,6 +1,7 @@
 """Pivotal token search, where the pivot is planted."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import planted
@@ -9,6 +10,7 @@ from policies import ROAD, in_rounds
 
 import forkpoint as fp
 from forkpoint.interventions.pivotal_tokens.search import find_pivots
+from forkpoint.interventions.pivotal_tokens.sentences import sentence_bounds
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -69,3 +71,41 @@ def test_policy_or_model_says_who_continues(tmp_path):
     assert right_from_the_prompt(policy="rl") == right_from_the_prompt(model="rl") == 3
     with pytest.raises(fp.InputError, match="not both"):
         right_from_the_prompt(policy="rl", model="rl")
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["It costs 3.50 in all.", " Is that so?\n\n", "Wait. Let me check!", " It has no end"],
+        ["A heading\nof two lines\n \n", "So x = 7 here. Yes."],
+        ["首先我们计算两个数的和。", "然后再把结果乘以三得到答案。"],
+        ["Short."],
+    ],
+)
+def test_sentences_are_cut_between_tokens(sentences):
+    tokens = [bytes([byte]) for byte in "".join(sentences).encode()]
+    cut = [b"".join(tokens[start:end]).decode() for start, end in pairwise(sentence_bounds(tokens))]
+    assert cut == sentences
+    # A token that runs past the end of a sentence stays whole.
+    assert sentence_bounds([b"One long sentence", b". And", b" then another one."]) == [0, 2, 3]
+
+
+def test_the_planted_sentence_is_found_and_the_changes_sum_to_the_whole(tmp_path):
+    def chained(*texts):
+        return {first: {second: 1} for text in texts for first, second in pairwise(text)}
+
+    roads = chained(">ABCDEFGHIJ. K", "xLMNOPQRST!\nabcdfgijkl7", "yUVWXYZ_+=?\t8")
+    roads |= {"K": {"x": 0.5, "y": 0.5}}
+    pair = planted.pair(tmp_path, roads, {"K": {"x": 1}}, hidden_size=64)
+    task = planted.task(samples=4, max_new_tokens=48)
+    rollouts = fp.sample(pair, task, "base")
+    result = fp.pivotal_tokens(pair, task, rollouts, unit="sentence", samples=20, threshold=0.001)
+    pivots, searches = result
+    assert set(rollouts.correct) == {True, False} and pivots.confirmed.all()
+    expected = [" KxLMNOPQRST!\n" if right else " KyUVWXYZ_+=?\t8" for right in rollouts.correct]
+    assert pivots.text.str.removesuffix("<|endoftext|>").tolist() == expected
+    start = searches.query("length == 0 and not fresh")
+    whole = rollouts.correct.to_numpy(float) - (start.right / start.n).to_numpy()
+    np.testing.assert_allclose(pivots.search_change, whole)
+    assert searches.groupby("rollout_id").length.nunique().max() <= 4
+    assert result.charts()[0].title == "Pivotal sentences"
