@@ -31,6 +31,7 @@ from .probes import lens as lens
 from .probes import profile as profile
 from .probes import representations as representations
 from .probes import reranking as reranking
+from .probes import sharpening as sharpening
 from .probes import step_potential as step_potential
 from .probes import top_decisions as top_decisions
 from .probes import trajectory as trajectory

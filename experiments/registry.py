@@ -16,6 +16,7 @@ _BUILT_IN = (
     "probes.profile:Profile",
     "probes.reranking:Reranking",
     "probes.gain_sources:GainSources",
+    "probes.sharpening:Sharpening",
     "interventions.cross_sample:CrossSample",
     "interventions.extrapolate:Extrapolate",
     "interventions.transfer:Transfer",

@@ -7,6 +7,7 @@ from .profile.tokens import profile as profile
 from .profile.tokens import top_decisions as top_decisions
 from .representations import representations as representations
 from .reranking import reranking as reranking
+from .sharpening import sharpening as sharpening
 from .step_potential import step_potential as step_potential
 from .trajectory import trajectory as trajectory
 from .weights import weights as weights

@@ -52,6 +52,7 @@ def test_a_model_that_writes_alone_does_so_on_its_server(
     models = {"sft": {"path": str(tiny.save(sft, tmp_path / "sft")), "server": server.spec("sft")}}
     steps = [
         *("sample", "profile", "gain_sources"),
+        {"sharpening": {"temperatures": [], "votes": []}},
         {"forks": {"decisions": 1, "samples": 2}},
         {"pivotal_tokens": {"rollouts": 1, "samples": 4, "confirm": 4}},
         {"export": {"verify": 1, "verify_samples": 2}},

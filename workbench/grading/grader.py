@@ -72,6 +72,10 @@ class Grader:
         assert self._runner is not None
         return [self._verdict(reward) for reward in self._runner.rewards(attempts)]
 
+    def same_answer(self, answer: str, other: str, options: Sequence[str] = ()) -> bool:
+        """Whether an answer would be right if the other were the gold. Raises `WorkerError`."""
+        return answer == other or is_right(answer, other, options, self._algebra)
+
     def _verdict(self, reward: Reward) -> Verdict:
         if isinstance(reward, WorkerError):
             return Verdict(None, grade_error=str(reward))
