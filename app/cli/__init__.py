@@ -8,7 +8,7 @@ import sys
 import typer
 
 from ...workbench.core.errors import InputError
-from ...workbench.core.processes import Terminated, interrupted_by_sigterm
+from ...workbench.core.processes import interrupted_by_sigterm
 from .checking import check
 from .data_files import grade, read
 from .editing import edit
@@ -26,23 +26,16 @@ for command in (demo, init, check, run, show, export, report, edit, read, grade,
     cli.command()(command)
 
 
-def _was_terminated(error: BaseException | None) -> bool:
-    return error is not None and (
-        isinstance(error, Terminated) or _was_terminated(error.__context__)
-    )
-
-
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Models write characters that the locale may lack. Python's stderr already escapes them.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with interrupted_by_sigterm():
+        with interrupted_by_sigterm() as sigterms:
             cli()
     except SystemExit as error:
-        # typer turns every KeyboardInterrupt into Ctrl-C's status.
-        if _was_terminated(error):
+        if error.code and sigterms:  # typer gives every KeyboardInterrupt Ctrl-C's status.
             sys.exit(128 + signal.SIGTERM)
         raise
     except ValueError as error:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _RATE_WINDOW_SECONDS = 60
-# A time left needs this share of the items, or this many, to have been timed.
-_TIMED_SHARE, _TIMED_ITEMS = 0.05, 200
+# A time left needs this share of the items, or this many, to have been timed for this long.
+_TIMED_SHARE, _TIMED_ITEMS, _TIMED_SECONDS = 0.05, 200, 5
 
 
 class Mark(NamedTuple):
@@ -61,10 +61,10 @@ class Meter:
         first = self._first_items
         if not first or not self.total:
             return None
-        timed = self.done - first.amount
-        if timed < min(_TIMED_SHARE * self.total, _TIMED_ITEMS):
+        timed, seconds = self.done - first.amount, self._advanced - first.time
+        if timed < min(_TIMED_SHARE * self.total, _TIMED_ITEMS) or seconds < _TIMED_SECONDS:
             return None
-        left = (self.total - self.done) * (self._advanced - first.time) / timed
+        left = (self.total - self.done) * seconds / timed
         left -= self._clock() - self._advanced
         return left if left > 0 else None  # Work that is overdue has no known end.
 

@@ -14,28 +14,26 @@ import psutil
 _SECONDS_TO_CLEAN_UP = 5
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, as an exception that is handled wherever Ctrl-C is."""
-
-
 @contextmanager
-def interrupted_by_sigterm() -> Iterator[None]:
-    """A program's own handler is left alone, and only the main thread can have one."""
+def interrupted_by_sigterm() -> Iterator[list[float]]:
+    """SIGTERM raises `KeyboardInterrupt`. Yields a list of the times at which it has.
+
+    A program's own handler is left alone, and only the main thread can have one.
+    """
+    times: list[float] = []
     if not _is_main_thread() or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
+        yield times
         return
-    last = -float("inf")
 
     def interrupt(*_: object) -> None:
-        nonlocal last
         # A scheduler and a wrapper script may each send one.
-        if time.monotonic() - last > _SECONDS_TO_CLEAN_UP:
-            last = time.monotonic()
-            raise Terminated
+        if not times or time.monotonic() - times[-1] > _SECONDS_TO_CLEAN_UP:
+            times.append(time.monotonic())
+            raise KeyboardInterrupt("SIGTERM")
 
     signal.signal(signal.SIGTERM, interrupt)
     try:
-        yield
+        yield times
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

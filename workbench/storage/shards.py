@@ -35,7 +35,9 @@ def write_arrow(path: Path, rows: pa.Table) -> None:
 def load_shard(path: Path) -> pd.DataFrame | None:
     """A shard's rows, or None if it is absent or damaged and has to be computed."""
     try:
-        return to_frame(pq.read_table(path, page_checksum_verification=True, partitioning=None))
+        # `read_table` would set up a scan, which takes longer than reading a small shard.
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            return to_frame(file.read(use_threads=False))
     except (OSError, pa.ArrowException):
         return None
 
