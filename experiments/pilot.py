@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LEAST_PROBLEMS = 4
 _RESPONSES_ON_A_CPU = 32
+_RESPONSES_ON_A_SERVER = 256  # What vLLM decodes at once by default.
 _DECISIONS = 2
 # Options mean the same in every built-in analysis that has them.
 _SMALL_OPTIONS = {"rollouts": 4, "verify": 4, "validation": 2}
@@ -59,6 +60,8 @@ def _responses_for(pair: "ModelPair") -> int:
     """A GPU takes hardly longer over a full batch than over a few responses."""
     from ..workbench.models.devices import saturating_batch
 
+    if pair.servers:
+        return _RESPONSES_ON_A_SERVER
     device = pair.devices["base"]
     return _RESPONSES_ON_A_CPU if device.type == "cpu" else saturating_batch(device)
 

@@ -38,6 +38,7 @@ def estimate_time(
 
             experiment = load_experiment(config, overrides or {})
             plan = PilotPlan(experiment, Path(folder), pilot_problems)
+            plan.check_servers()
         pilot = _Pilot(plan, Path(folder), time.perf_counter() - started)
         with closing(plan.executor):
             rows = [pilot.measure(number) for number in range(len(plan.steps))]

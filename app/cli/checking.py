@@ -80,8 +80,6 @@ def _check_config(
     shown: dict[str, Any] = {"fits": all(row["fits"] for row in rows), "steps": rows}
     if not as_json:
         print_estimate(rows, PROMPT_TOKENS)
-    if with_time and not shown["fits"]:
-        raise InputError("The models do not fit this machine, so no pilot can run. Make them fit.")
     if with_time:
         shown["time"] = estimate_time(config, overrides, pilot_problems=pilot_problems)
         for key in ("seconds", "start_seconds"):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import tiny
+from stand_in import StandIn
 
 import forkpoint as fp
 from forkpoint.experiments.extrapolation import decoding_seconds
@@ -87,6 +88,16 @@ def test_a_step_that_the_pilot_cannot_measure_is_named(config, command):
     assert result.status == 0 and "at least" in said.partition("(start)")[2]
     assert "'export' found nothing" in said and "'train' is not in the total" in said
     assert "It needs the adapter of 'train'" in said
+
+
+def test_the_pilot_samples_on_the_configs_server(llama, config, no_models):
+    with StandIn(rl=llama.rl).running() as server:
+        served = {"pair.rl.server": server.spec("rl", verify=False), "sampling.temperature": 0.8}
+        served["steps"] = [{"sample": {"policy": "rl"}}]
+        estimate = fp.estimate_time(config, served, pilot_problems=2)
+        first_draws = [body for body in server.sampled() if "logit_bias" not in body]
+    assert sum(body["temperature"] == 0.8 for body in first_draws) == 2 * 4
+    assert estimate["tokens"] == pytest.approx(24 * 4 * 6, rel=0.15)
 
 
 def test_what_would_stop_the_run_stops_the_pilot(config):

@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from ..core import costs, progress
+from ..core.errors import counted
 from ..core.values import digest
 from ..data.problem import Problem
 from ..data.task import EncodedProblem, Task
@@ -21,6 +22,7 @@ from ..engine.policy import Policy
 from ..grading.grader import RULES_VERSION
 from ..models.vocabulary import token_bytes
 from ..stats.authorship import require_no_tools
+from ..storage.shards import shard_name
 from ..storage.tables import SCHEMAS, make_table
 from ..storage.tokenizer import StoredTokenizer
 from .executor import Executor, Item, Shard, sample_shards
@@ -84,11 +86,12 @@ class RolloutCache:
             first = chunks[: math.ceil(FIRST_PROBLEMS / size)]
             self._try_reward([prompts[c] for c in first], policies, problems[first[0]])
             self._sample_missing([prompts[chunk] for chunk in chunks], policies)
-            with progress.task("Grading", len(chunks)) as advance:
+            total = len(problems) * sampling.samples * len(graded)
+            with progress.task(f"Grading {counted(total, 'response')}", total) as advance:
                 for chunk in chunks:
                     for policy, shards in graded.items():
                         shards.append(self._graded(prompts[chunk], policy, problems[chunk]))
-                    advance(1)
+                        advance(len(shards[-1]))
         in_order = [shard for shards in graded.values() for shard in shards]
         return self._checked(in_order)
 
@@ -299,6 +302,9 @@ class RolloutCache:
             regraded = self._graded_again(table, failed).set_index(failed.index)
             mended = pd.concat([stored.drop(failed.index), regraded]).sort_index()
             self.store.write(self.store.path(table, inputs), table, mended)
+        elif stored is not None:
+            self.store.note_use(table, shard_name(table, digest(inputs)))
+            return stored
         return self.store.cached(table, inputs, compute)
 
     def _graded_again(self, table: str, stored: pd.DataFrame) -> pd.DataFrame:
