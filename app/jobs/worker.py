@@ -5,10 +5,8 @@ import json
 import os
 import signal
 import sys
-import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -57,29 +55,20 @@ def _run(job: Job, pairs: dict[Any, Any]) -> None:
         job.report("done", pid)
 
 
-@contextmanager
-def _watched(job: Job, board: progress.Board) -> Iterator[None]:
+def _watched(job: Job, board: progress.Board) -> AbstractContextManager[None]:
     """Publishes the progress, and turns a request to stop into Ctrl-C."""
-    finished = threading.Event()
+    published: list[Any] = []
+    ticks_stopping = count()
 
     def watch() -> None:
-        published: list[Any] = []
-        ticks_stopping = count()
-        while not finished.wait(_TICK_SECONDS):
-            tasks = board.tasks()
-            if tasks != published:
-                with suppress(InputError):
-                    job.report("running", os.getpid(), tasks=(published := tasks))
-            if job.should_stop and next(ticks_stopping) % _TICKS_BETWEEN_INTERRUPTS == 0:
-                _thread.interrupt_main()
+        nonlocal published
+        if (tasks := board.tasks()) != published:
+            with suppress(InputError):
+                job.report("running", os.getpid(), tasks=(published := tasks))
+        if job.should_stop and next(ticks_stopping) % _TICKS_BETWEEN_INTERRUPTS == 0:
+            _thread.interrupt_main()
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        watcher.join()
+    return progress.every(_TICK_SECONDS, watch)
 
 
 if __name__ == "__main__":
