@@ -104,7 +104,9 @@ def _own_growth(whole: Any, small: Any, task: Task, outcome: Outcome, growth: fl
     if getattr(whole, "verify", 0):  # Its forks cost far more than the rest.
         return whole.verify / small.verify
     responses = len(task.problems) * task.sampling.samples
-    problems = outcome.summary.get("problems") or len(task.problems)
+    # `max_problems` caps only those that the step can use.
+    usable = outcome.summary.get("fixable") or outcome.summary.get("problems")
+    problems = usable or len(task.problems)
     for name, there in {
         "rollouts": responses,
         "responses": responses,

@@ -14,7 +14,7 @@ from ..workbench.core.processes import interrupted_by_sigterm
 if TYPE_CHECKING:
     from .pilot import PilotPlan
 
-_COUNTS_OF_WORK = ("cases", "decisions", "problems", "rows")
+_COUNTS_OF_WORK = ("cases", "decisions", "fixable", "problems", "rows")
 
 
 def estimate_time(
