@@ -5,6 +5,7 @@ from .experiments import estimate_memory as estimate_memory
 from .experiments import estimate_time as estimate_time
 from .experiments import run as run
 from .interventions import attribution_patch as attribution_patch
+from .interventions import behaviours as behaviours
 from .interventions import circuit as circuit
 from .interventions import corrections as corrections
 from .interventions import cross_sample as cross_sample
@@ -39,6 +40,7 @@ from .probes import weights as weights
 from .workbench import Analysis as Analysis
 from .workbench import Chart as Chart
 from .workbench import Contrast as Contrast
+from .workbench import Detail as Detail
 from .workbench import Estimate as Estimate
 from .workbench import Gate as Gate
 from .workbench import Grading as Grading

@@ -23,6 +23,7 @@ from forkpoint.workbench.data.problems import ProblemSource
 from forkpoint.workbench.data.prompts import Prompt
 from forkpoint.workbench.data.readers.rollout_reader import RolloutSource
 from forkpoint.workbench.data.task import Sampling
+from forkpoint.workbench.engine.gate import Gate
 from forkpoint.workbench.grading.grader import Grading
 from forkpoint.workbench.models.edit_spec import Edit, Mask
 from forkpoint.workbench.models.server_spec import ServerSpec
@@ -43,6 +44,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "`prompt`": Prompt,
     "`sampling`": Sampling,
     "`grading`": Grading,
+    "A gate": Gate,
     "`executor.ray`": RayOptions,
 }
 _SHARED: dict[str, type[BaseModel]] = {
@@ -73,7 +75,7 @@ def reference() -> str:
 
 def _table(schema: type[BaseModel], shared: set[str]) -> str:
     rows = [
-        f"| `{name}` | {_default(field)} | {_meaning(schema, name, field)} |"
+        f"| `{name.removesuffix('_')}` | {_default(field)} | {_meaning(schema, name, field)} |"
         for name, field in schema.model_fields.items()
         if name not in shared
     ]

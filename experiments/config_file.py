@@ -62,7 +62,7 @@ def tidied(value: Any, within: str = "") -> Any:
     tidy: dict[Any, Any] = {}
     for key, inner in value.items():
         # These names are the user's.
-        is_chosen = within in ("models", "parts", "sets", "device_map") or (
+        is_chosen = within in ("models", "parts", "sets", "device_map", "groups") or (
             within == "problems" and field_name(key) not in ProblemSource.model_fields
         )
         if (name := key if is_chosen else field_name(key)) in tidy:

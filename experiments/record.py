@@ -67,6 +67,9 @@ def record_outcome(entry: StepRecord, outcome: Outcome, workspace: Workspace) ->
     entry["findings"] = [*outcome.findings, *workspace._origins(), *workspace.notes]
     entry["key_finding"] = outcome.key_finding
     entry["headline"] = outcome.headline
+    entry["takeaway"] = outcome.takeaway
+    entry["details"] = [asdict(detail) for detail in outcome.details]
+    entry["example"] = asdict(outcome.example) if outcome.example else None
     entry["files"] = list(outcome.files)
     entry["charts"] = [asdict(chart) for chart in outcome.charts]
     entry["highlights"] = [asdict(highlight) for highlight in outcome.highlights]
@@ -108,6 +111,9 @@ def _pending(step: Analysis, workspace: Workspace, trainings: list[str]) -> Step
         "findings": [],
         "key_finding": "",
         "headline": "",
+        "takeaway": "",
+        "details": [],
+        "example": None,
         "files": [],
         "charts": [],
         "highlights": [],

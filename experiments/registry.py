@@ -18,6 +18,7 @@ _BUILT_IN = (
     "probes.gain_sources:GainSources",
     "probes.sharpening:Sharpening",
     "interventions.cross_sample:CrossSample",
+    "interventions.behaviours:Behaviours",
     "interventions.extrapolate:Extrapolate",
     "interventions.transfer:Transfer",
     "interventions.prefix_transfer:PrefixTransfer",

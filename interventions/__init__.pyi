@@ -1,3 +1,4 @@
+from .behaviours import behaviours as behaviours
 from .circuit import circuit as circuit
 from .cross_sample import cross_sample as cross_sample
 from .export import corrections as corrections

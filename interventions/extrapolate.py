@@ -64,6 +64,10 @@ class Extrapolate(GradedAnalysis):
     gate: Gate | None = None
     """Let the base write, and draw so only where this fires."""
 
+    def check(self, workspace: "Workspace") -> None:
+        super().check(workspace)
+        workspace._rules.check(self.gate)
+
     def run(self, workspace: "Workspace") -> ExtrapolateResult:
         sampler = workspace.sampler()
         gate = sampler.calibrated([self.gate], "base")[self.gate] if self.gate else None

@@ -10,6 +10,7 @@ from .engine.gate import Gate as Gate
 from .engine.settings import Sampling as Sampling
 from .findings.charts import Chart as Chart
 from .findings.charts import Series as Series
+from .findings.details import Detail as Detail
 from .findings.outcome import Outcome as Outcome
 from .grading.grader import Grading as Grading
 from .grading.grader import grade as grade

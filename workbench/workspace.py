@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -21,6 +22,7 @@ from .rollouts.profile_cache import cached_noise_floor, cached_profile
 from .rollouts.rollout_cache import RolloutCache
 from .rollouts.sampler import Sampler
 from .rollouts.shard_runner import ShardRunner
+from .rollouts.written_rules import WrittenRules
 from .storage.shard_store import MemoryStore, ShardStore
 from .storage.user_tables import UserTables
 
@@ -130,6 +132,10 @@ class Workspace:
         require_columns(rollouts, "workspace.rollouts", "rollout_id", "prompt_ids", "token_ids")
         settings = top_k_and_p or self.setting.profile_settings
         return cached_profile(self._runner, rollouts, *settings) if len(rollouts) else iter(())
+
+    @cached_property
+    def _rules(self) -> WrittenRules:
+        return WrittenRules.of(self.pair, self.task if self.has_problems else None)
 
     def noise_floor(self, rollouts: pd.DataFrame) -> pd.DataFrame:
         return cached_noise_floor(self._runner, rollouts)

@@ -5,13 +5,13 @@ import streamlit as st
 from ...workbench.findings.measure import Measure
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
-from ..views import switches
+from ..views import markup, switches
 from ..views.catalog import listed
 from ..views.verdicts import verdict
 from . import parts
 
 _STEPS = {
-    "cross-sampling": "cross_sample: {gates: {js: [p70, p85, p95], entropy: [p70, p85]}}",
+    "cross-sampling": "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}",
     "extrapolation": "extrapolate",
     "prefix transfer": "prefix_transfer",
 }
@@ -36,7 +36,9 @@ def _show_step(run: Run, entry: StepRecord) -> None:
     with chart:
         parts.show_chart(entry["charts"][0], entry["id"])
     with findings, st.container(height=400, border=False):
-        parts.show_findings(entry)
+        parts.show_findings(entry, with_details=False)
+    for detail in entry["details"]:
+        st.html(markup.detail(detail))
     _show_responses(run, entry)
 
 

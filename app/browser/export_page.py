@@ -1,5 +1,6 @@
 """The correction dataset: its gate, its rows, and its download."""
 
+import json
 import shlex
 from functools import partial
 from typing import Any, get_args
@@ -183,18 +184,21 @@ def _storage_note(
 
 
 def _show_command(run: Run, step_id: str | None, gate: Gate, format: str) -> None:
-    level = "" if gate.disagree else f"={getattr(gate, gate.kind)}"
+    as_typed = gate.model_dump(mode="json", exclude_none=True)
     command = ["forkpoint", "export", str(run.folder), "--out", "corrections.jsonl"]
     command += ["--step", step_id] if step_id else []
-    command += [] if gate.up_to else ["--gate", gate.kind + level]
+    if len(as_typed) > 1 or not gate.is_measure:
+        command += ["--gate", json.dumps(as_typed)]
+    else:
+        command += ["--gate", gate.kind + ("" if gate.disagree else f"={as_typed[gate.kind]}")]
     python = [
         f"# With the rows and tokens chosen here:\n#   {shlex.join([*command, '--format', format])}"
     ]
     if step_id and format != "verl":  # That one needs the task.
-        given = ", ".join(f"{n}={v!r}" for n, v in gate.model_dump(exclude_none=True).items())
+        given = ", ".join(f"{'not_' if n == 'not' else n}={v!r}" for n, v in as_typed.items())
         more = f", format={format!r}"
         python += ["# From the gate alone:", f'data = run.table("corrections", step={step_id!r})']
-        if format not in ("reasonmaxxer", "sft"):
+        if format not in ("reasonmaxxer", "sft") or not gate.is_measure:
             python.append(reproduction.pair_line(run))
             more += ", pair=pair"
         if options_of(run, step_id)["verify"]:

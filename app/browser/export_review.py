@@ -6,7 +6,7 @@ import numpy as np
 import streamlit as st
 
 from ...experiments.curation import choices
-from ...interventions.export.gating import measure_of
+from ...interventions.export.gating import fires_in, measure_of
 from ...interventions.export.rows import by_reward, reward_of, standing
 from ...workbench.core.errors import counted
 from ...workbench.engine.gate import MEASURE_NAMES
@@ -43,13 +43,14 @@ def show_review(preview: Preview) -> None:
     st.html(markup.question({"question": problem.question, "answer": problem.answer}))
     edit, decisions = draft.choices.edit_of(row), row["decisions"]
     is_written = written_mask(row)
-    measure = np.where(is_written, measure_of(row, gate.kind), 0)
-    has_unit = gate.kind not in ("surprisal", "random", "disagree")
+    fired = fires_in(row, gate, draft.rules)
+    measure = np.where(is_written, measure_of(row, gate.kind) if gate.is_measure else fired, 0)
+    has_unit = gate.kind in ("js", "kl", "entropy", "log_ratio")
     view = gate_view(
         preview.spell(row["token_ids"]),
         measure,
-        MEASURE_NAMES[gate.kind] + " (nats)" * has_unit,
-        None if gate.disagree or abs(gate.threshold) == float("inf") else gate.threshold,
+        MEASURE_NAMES.get(gate.kind, "the gate") + " (nats)" * has_unit,
+        gate.threshold if np.isfinite(gate.threshold) and not gate.disagree else None,
         decisions,
         edit.added,
         edit.removed,
@@ -60,7 +61,7 @@ def show_review(preview: Preview) -> None:
 
     def toggle() -> None:
         at = selected_now()
-        is_gated = (edit.gated or chosen not in added) and gate.fires(measure[at])
+        is_gated = (edit.gated or chosen not in added) and fired[at]
         is_as_gated = draft.evidence is None and (at not in decisions) == is_gated
         choices.keep_token(run, row, at, None if is_as_gated else at not in decisions)
 

@@ -22,6 +22,8 @@ def show_overview(run: Run) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
+    if example := overview.worked_example(run):
+        st.html(example)
     for warning in run.record["warnings"]:
         st.warning(plain(warning), icon=":material/warning:")
     if overview.highlights(run):
@@ -32,7 +34,9 @@ def show_overview(run: Run) -> None:
             parts.show_chart(chart, "recovery")
         else:
             parts.show_missing(
-                run, "recovery curve", "cross_sample: {gates: {js: [p70, p85, p95]}}"
+                run,
+                "recovery curve",
+                "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}",
             )
     with passing, explained():
         if chart := overview.pass_at_k_chart(run):

@@ -17,11 +17,15 @@ def pick_gate(draft: Draft, last: str, levels: dict[str, Gate], key: str, column
 
     `last` is the kind to start on, and `levels` has where each kind was left.
     """
-    kinds = GATE_KINDS if draft.has_rl else ONE_MODEL_KINDS
-    first = next((number for number, kind in enumerate(kinds) if kind == last), 0)
-    kind = columns[0].selectbox("Gate", kinds, first, MEASURE_NAMES.__getitem__, key=f"{key}/kind")
+    # A gate on meaning comes from a config, and can be chosen but not changed here.
+    names = {kind: gate.describe() for kind, gate in levels.items() if not gate.is_measure}
+    names |= {
+        kind: MEASURE_NAMES[kind] for kind in (GATE_KINDS if draft.has_rl else ONE_MODEL_KINDS)
+    }
+    first = next((number for number, kind in enumerate(names) if kind == last), 0)
+    kind = columns[0].selectbox("Gate", list(names), first, names.__getitem__, key=f"{key}/kind")
     start = levels.get(kind) or Gate.of(**{kind: _FIRST_LEVELS.get(kind, "p70")})
-    if kind == "disagree":
+    if kind == "disagree" or not start.is_measure:
         return start
     if kind == "random":
         with columns[2]:

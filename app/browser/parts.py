@@ -72,23 +72,28 @@ def show_charts(
                 on_click(by_key[chart_key], point, chart_key)
 
 
-def show_findings(entry: StepRecord, at_once: Collection[str] | None = None) -> bool:
-    """All, or those in `at_once` with the rest folded. Returns whether it is done."""
+def show_findings(
+    entry: StepRecord, at_once: Collection[str] | None = None, with_details: bool = True
+) -> bool:
+    """All, or those in `at_once` with all else folded. Returns whether it is done."""
     if entry["state"] != "done":
         st.info(plain(f"The step '{entry['id']}' has not finished, so it has no results yet."))
         return False
     findings = all_findings(entry)
     shown = [finding for finding in findings if at_once is None or finding in at_once]
     folded = [finding for finding in findings if finding not in shown]
-    st.html(markup.sentences(shown))
+    tables = "".join(map(markup.detail, entry["details"])) if with_details else ""
+    st.html(markup.sentences(shown) + ("" if folded else tables))
     if folded:
         with st.expander(counted(len(folded), "more finding"), type="compact"):
-            st.html(markup.sentences(folded))
+            st.html(markup.sentences(folded) + tables)
     return True
 
 
 def show_step(run: Run, entry: StepRecord) -> None:
     if show_findings(entry):
+        if entry["example"]:
+            st.html(markup.worked_example(entry["example"], ""))
         show_charts(entry["charts"], f"{run.folder}/{entry['id']}")
 
 

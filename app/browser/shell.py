@@ -13,6 +13,7 @@ from ..plots.palette import MODEL_COLOURS
 from ..views.styles import markup_style
 from ..views.topics import user_pages
 from . import address, parts, runs_page
+from .behaviours_page import show_behaviours
 from .circuits_page import show_circuits
 from .cross_sampling_page import show_cross_sampling
 from .decisions_page import show_decisions
@@ -32,6 +33,7 @@ _HAND_MADE: dict[str, _Page] = {
     "Tokens": ("format_ink_highlighter", show_tokens),
     "Divergence": ("bar_chart", show_divergence),
     "Cross-sampling": ("shuffle", show_cross_sampling),
+    "Behaviours": ("psychology", show_behaviours),
     "Decisions": ("alt_route", show_decisions),
     "Circuits": ("account_tree", show_circuits),
 }

@@ -45,7 +45,10 @@ def export(
     ] = None,
     gate: Annotated[
         str | None,
-        typer.Option(metavar="KIND=LEVEL", help="Which tokens are decisions: entropy=1.4, js=p90."),
+        typer.Option(
+            metavar="KIND=LEVEL",
+            help="Which tokens are decisions: entropy=1.4, js=p90, or as in a config.",
+        ),
     ] = None,
     step: Annotated[
         str | None, typer.Option(help="Which export step; by default the first.")
@@ -65,10 +68,14 @@ def export(
     from .terminal import print_gate_shares
 
     options: dict[str, Any] = {"format": format} if format else {}
-    if gate:
-        if "=" not in gate and gate != "disagree":
-            raise InputError(f"'{gate}' is not a gate. Write it as --gate entropy=1.4")
-        options["gate"] = dict([parse_assignment(gate)]) if "=" in gate else gate
+    if gate and gate.startswith("{"):
+        options["gate"] = parse_assignment(f"gate={gate}")[1]
+    elif gate and "=" in gate:
+        options["gate"] = dict([parse_assignment(gate)])
+    elif gate == "disagree":
+        options["gate"] = gate
+    elif gate:
+        raise InputError(f"'{gate}' is not a gate. Write it as --gate entropy=1.4")
     if preview:
         print_gate_shares(preview_run(Run.open(folder), step, options))
     elif out is None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.filesize import decimal
+from rich.padding import Padding
 from rich.table import Table
 
 from ...workbench.core.meter import duration
@@ -15,7 +16,7 @@ from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..views.captions import INTERVALS
 from ..views.spelling import visible
-from ..views.user_steps import all_findings, is_user_step
+from ..views.user_steps import all_findings, is_user_step, opening_example
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ...workbench.grading.grader import Verdict
     from ...workbench.pair.preflight import Preflight
 
+_WIDEST_CELL, _NARROWEST_HEADING = 44, 12
 _STATUS_STYLES = {"warning": "yellow", "refused": "bold red"}
 
 
@@ -44,8 +46,13 @@ def print_findings(run: Run) -> None:
             text = text.replace("\n", f"\n{indent}")
         console.print(bullet + text, style=style, soft_wrap=True)
 
-    if run.headline:
-        say(run.headline, "bold")
+    for takeaway in run.takeaways:
+        say(visible(takeaway), "bold")
+    if (entry := opening_example(run)) and (example := entry["example"]):
+        console.print()
+        for line in _example_lines(example):
+            say(visible(line), bullet="  ")
+    if run.takeaways:
         console.print()
     for role, model in run.record["steps"][0]["models"].items():
         say(f"{role + ':':<6}{model['source']}", "dim")
@@ -62,8 +69,38 @@ def print_findings(run: Run) -> None:
         say(f"{step['id']} ({step['seconds']:.0f} s)", "bold cyan")
         for line in _lines_of(run, step):
             say(line, bullet="  - ")
+        for detail in step["details"]:
+            console.print()
+            say(visible(detail["title"]), "bold", "    ")
+            console.print(Padding.indent(_as_table(detail), 4))
+            if detail["note"]:
+                say(visible(detail["note"]), "dim", "    ")
     console.print()
     say(INTERVALS, "dim")
+
+
+def _example_lines(example: dict[str, Any]) -> list[str]:
+    """Brackets mark the token at which the two responses part."""
+    texts = [
+        f"{side['label']} ({side['verdict']}): {example['shared']}[{side['token']}]{side['rest']}"
+        for side in (example["before"], example["after"])
+    ]
+    lines = [f"For example: {example['question']}", *texts, example["caption"]]
+    return [line.replace("\n", "↵") for line in lines]
+
+
+def _as_table(detail: dict[str, Any]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for number, heading in enumerate(detail["columns"]):
+        cells = [row[number] for row in detail["rows"]]
+        # Headings wrap before figures do.
+        width = min(max(map(len, [*cells, *heading.split(), ""])), _WIDEST_CELL)
+        table.add_column(
+            visible(heading), overflow="fold", max_width=max(width, _NARROWEST_HEADING)
+        )
+    for row in detail["rows"]:
+        table.add_row(*map(visible, row))
+    return table
 
 
 def running(progress: dict[str, Any]) -> str:

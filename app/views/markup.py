@@ -40,6 +40,35 @@ def table(rows: pd.DataFrame) -> str:
     return tag("div", "fp-table", tag("table", "", line("th", rows.columns), *body))
 
 
+def detail(stored: Mapping[str, Any]) -> str:
+    """One of a step's small tables."""
+    rows = table(pd.DataFrame(stored["rows"], columns=stored["columns"]))
+    title = tag("div", "fp-title", escaped(stored["title"]))
+    return tag("div", "fp-detail", title, rows, note(stored["note"]) if stored["note"] else "")
+
+
+def worked_example(stored: Mapping[str, Any], origin: str) -> str:
+    """`origin` says which step it is from."""
+
+    def branch(side: Mapping[str, str], role: str) -> str:
+        sign = {"right": "✓ ", "wrong": "✗ "}.get(side["verdict"], "")
+        shared = tag("span", "fp-faint", escaped(stored["shared"]))
+        body = shared + mark(side["token"], role) + escaped(side["rest"])
+        return column(f"{side['label']}: {sign}{side['verdict']}", body, role)
+
+    asked = tag("div", "fp-question", tag("div", "fp-asked", escaped(stored["question"])))
+    both = side_by_side(branch(stored["before"], "base"), branch(stored["after"], "rl"))
+    return tag("div", "fp-example", asked, both, note(f"{stored['caption']} {origin}".strip()))
+
+
+def change(row: Mapping[Any, Any]) -> str:
+    """A changed position: the text before it, and the two models' tokens."""
+    before = tag("span", "fp-faint", escaped(row["context"].replace("\n", "↵")))
+    tokens = f"{mark(row['text_base'], 'base')} → {mark(row['text_rl'], 'rl')}"
+    about = note(f"{row['rollout_id']}:{row['position']} · JS {row['js']:.3f} nats")
+    return tag("div", "fp-text", before, tokens) + about
+
+
 def card(name: str, figure: str, notes: Iterable[str], colour: str | None = None) -> str:
     style = f"fp-card fp-{colour}" if colour in ("base", "rl") else "fp-card"
     number, has_unit, _ = figure.partition(" points")

@@ -14,6 +14,7 @@ from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from . import markup
 from .catalog import listed
+from .user_steps import opening_example
 
 # These measure both models on the same problems, so their figures agree with each other.
 _BOTH_MODELS = ("cross_sample", "gain_sources", "sample")
@@ -23,12 +24,19 @@ _SAMPLED_BY = ("pair", "problems", "sampling", "greedy", "direction")
 def answer(run: Run) -> str:
     models = run.record["steps"][0]["models"]
     named = "  →  ".join(model["source"] for model in models.values())
-    return markup.tag("p", "fp-answer", markup.escaped(run.headline)) + markup.note(named)
+    sentences = (markup.tag("p", "", markup.escaped(said)) for said in run.takeaways)
+    return markup.tag("div", "fp-answer", *sentences) + markup.note(named)
+
+
+def worked_example(run: Run) -> str:
+    if (entry := opening_example(run)) is None or entry["example"] is None:
+        return ""
+    return markup.worked_example(entry["example"], f"From {entry['id']}.")
 
 
 def key_findings(run: Run) -> list[tuple[StepRecord, str]]:
-    """One sentence from the first step of each kind."""
-    entries = _first_of_each_kind(run)
+    """One sentence from the first step of each kind, unless the answer has said it."""
+    entries = [e for e in _first_of_each_kind(run) if e["key_finding"] != e["takeaway"]]
     return [(entry, entry["key_finding"]) for entry in entries if entry["key_finding"]]
 
 

@@ -107,6 +107,14 @@ def profile_ids(run: Run) -> list[str]:
     return list(owners.values())
 
 
+def profile_holding(run: Run, step_id: str) -> str:
+    """The one of `profile_ids` that has this step's profile."""
+    shards = entry_of(run, step_id)["tables"]["tokens"]
+    return next(
+        name for name in profile_ids(run) if entry_of(run, name)["tables"]["tokens"] == shards
+    )
+
+
 @lru_cache(maxsize=8)
 def profiled(run: Run, step_id: str | None = None) -> Profiled:
     having = [entry["id"] for entry in run.record["steps"] if "token_totals" in entry["tables"]]

@@ -20,7 +20,7 @@ from .profiled import profile_ids, profiled
 from .reproduction import config_text
 from .responses import describe, find
 from .token_view import response_view
-from .user_steps import all_findings, is_user_step
+from .user_steps import all_findings, is_user_step, opening_example
 
 _EXAMPLES = 2
 
@@ -63,6 +63,7 @@ def report_html(run: Run, responses: int = 6) -> str:
 
 def _summary(run: Run) -> Iterator[str]:
     yield overview.answer(run)
+    yield overview.worked_example(run)
     yield from (tag("div", "warning", escaped(warning)) for warning in run.record["warnings"])
     yield overview.highlight_cards(run)
     yield markup.sentences(f"{entry['id']}: {said}" for entry, said in overview.key_findings(run))
@@ -96,6 +97,9 @@ def _step(run: Run, entry: StepRecord) -> Iterator[str]:
         yield markup.note(f"This step is {state}.{resume}")
         return
     yield markup.sentences(all_findings(entry))
+    yield from map(markup.detail, entry["details"])
+    if entry["example"] and entry is not opening_example(run):
+        yield markup.worked_example(entry["example"], "")
     yield _figures(entry["charts"])
     if is_user_step(run, entry):
         for name in table_previews.table_names(entry):

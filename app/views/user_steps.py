@@ -19,6 +19,11 @@ def all_findings(entry: StepRecord) -> list[str]:
     return [key_finding, *findings] if key_finding and key_finding not in findings else findings
 
 
+def opening_example(run: Run) -> StepRecord | None:
+    """The step whose worked example follows the run's answer."""
+    return next((entry for entry in run.record["steps"] if entry["example"]), None)
+
+
 def without_user_steps(run: Run) -> Run:
     """For reading a built-in table across steps. A user's table may have its name."""
     record = run.record.copy()

@@ -17,12 +17,14 @@ from ...interventions.export.formats import Format
 from ...interventions.export.gating import marked
 from ...interventions.export.origin import DatasetOrigin
 from ...interventions.export.rows import CorrectionRow, by_reward
-from ...interventions.export.tables import CORRECTIONS, DECISION_EVIDENCE
+from ...interventions.export.tables import CORRECTIONS, DECISION_EVIDENCE, RULE_MARKS
 from ...workbench.core.errors import InputError, counted
 from ...workbench.core.values import listed
 from ...workbench.data.problem import Problem
 from ...workbench.engine.gate import Gate
+from ...workbench.engine.token_groups import TokenSets
 from ...workbench.models.spec import PairSpec
+from ...workbench.rollouts.written_rules import WrittenRules
 from ...workbench.storage.run import Run
 from ...workbench.storage.tables import make_table
 from ...workbench.storage.tokenizer import StoredTokenizer
@@ -33,8 +35,14 @@ _stored_tokenizer = lru_cache(maxsize=2)(StoredTokenizer)
 
 
 class Draft:
-    def __init__(self, run: Run, step_id: str | None, choices: DatasetChoices) -> None:
-        """Without an export step, it holds only what was added in the app."""
+    def __init__(
+        self, run: Run, step_id: str | None, choices: DatasetChoices, runs_code: bool = False
+    ) -> None:
+        """Without an export step, it holds only what was added in the app.
+
+        With `runs_code`, a gate's function is called, and not read from what the step stored.
+        """
+        self._runs_code = runs_code
         self.run, self.step_id, self.choices = run, step_id, choices
         self.corrections = (
             run.table(CORRECTIONS, step=step_id) if step_id else make_table(CORRECTIONS, [])
@@ -55,7 +63,7 @@ class Draft:
             for name, edit in self.curation.edits.items()
         }
         undropped = replace(self.curation, edits=edits)
-        return marked(self.corrections, gate, self.evidence, undropped)[:2]
+        return marked(self.corrections, gate, self.evidence, undropped, self.rules)
 
     def write(self, path: Path, gate: Gate, format: Format, overwrite: bool) -> dict[str, Any]:
         data, edits = self.corrections, self.curation
@@ -106,7 +114,29 @@ class Draft:
             " + ".join(listed(config["grading"]["reward"] or [])) or None,
             lambda problem: list(problem.messages) or prompt.messages(problem.question),
             is_stored=True,
+            rules=self.rules,
         )
+
+    @cached_property
+    def rules(self) -> WrittenRules:
+        stored = {}
+        if self.step_id and RULE_MARKS in entry_of(self.run, self.step_id)["tables"]:
+            marks = self.run.table(RULE_MARKS, step=self.step_id).to_dict("records")
+            stored = {
+                (mark["rule"], mark["rollout_id"]): mark["positions"]
+                for mark in marks
+                if not (self._runs_code and mark["rule"].startswith("function"))
+            }
+        return WrittenRules(self._token_sets, stored, self._runs_code)
+
+    def _token_sets(self) -> TokenSets:
+        """A run does not store its end tokens, but its finished responses show them."""
+        tokenizer = self.origin.tokenizer
+        tokenizer = tokenizer.whole() if isinstance(tokenizer, StoredTokenizer) else tokenizer
+        finished = self.corrections.token_ids[self.corrections.finish == "stop"]
+        ends = {int(ids[-1]) for ids in finished} & set(tokenizer.get_added_vocab().values())
+        stops = prompt_of(entry_of(self.run, self.source)).stop
+        return TokenSets(tokenizer, ends | {tokenizer.eos_token_id}, stops)
 
     def _curation(self) -> Curation:
         """The edits whose rollouts are in the export, or can be added from a profile."""

@@ -40,11 +40,11 @@ def export_run(
     overrides = choices.settings.get(step_id or first_export or "", ExportOverrides())
     from_app = overrides.model_dump(exclude_none=True, exclude=set(options))
     if first_export is None and choices.edits:  # The dataset is what was added in the app.
-        draft = Draft(stored, None, choices)
+        draft = Draft(stored, None, choices, "gate" in options)
         step = Export.of(id="export", **from_app | options)
     else:
         stored, step = _finished_step(stored, step_id, from_app | options)
-        draft = Draft(stored, step.id, choices)
+        draft = Draft(stored, step.id, choices, "gate" in options)
     counts = draft.write(out, step.gate, step.format, overwrite)
     notes = [f"The {' and '.join(from_app)} came from the app."] if from_app else []
     return " ".join([describe(counts), *notes, *draft.notes])

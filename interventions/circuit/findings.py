@@ -71,7 +71,8 @@ def _faithfulness(curve: list[dict[Any, Any]], noun: str) -> list[str]:
 
 def _against_chance(row: dict[Any, Any]) -> str:
     restored, chance, lead = (Estimate.of(row, name) for name in ("restored", "random", "lead"))
-    return f"{restored.percent()}, against {chance.percent()} at random: {lead.points()}"
+    against = f"{restored.percent()}, against {chance.percent()} at random"
+    return f"{against}: a lead of {lead.percent()} of the gap"
 
 
 def _nodes(result: CircuitResult, noun: str, threshold: float) -> str:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ...workbench.rollouts.sampler import Sampler
 
 Direction = Literal["forward", "reverse"]
-ControlKind = Literal["positions", "tokens"]
+ControlKind = Literal["replacements", "positions", "tokens"]
 
 RANDOM_TOKEN = AnyOfTop(20)
 _PRIMARY: dict[Direction, Role] = {"forward": "base", "reverse": "rl"}
@@ -44,14 +44,27 @@ def gated_arms(
     ]
 
 
-def with_controls(sampler: "Sampler", arm: Arm, kinds: Sequence[ControlKind]) -> Arm:
-    controls: dict[ControlKind, Policy] = {}
-    # A random gate is its own positions control.
-    if "positions" in kinds and arm.gate.kind != "random":
-        controls["positions"] = _at_random_positions(sampler, arm.policy)
-    if "tokens" in kinds:
-        controls["tokens"] = replace(arm.policy, instead=RANDOM_TOKEN)
-    return replace(arm, controls=controls)
+def with_controls(
+    sampler: "Sampler", arms: Sequence[Arm], kinds: Sequence[ControlKind]
+) -> list[Arm]:
+    from ...workbench.rollouts.matched_control import matched_on_replacements
+
+    # A random gate is its own control at random positions.
+    chosen = [arm.policy for arm in arms if arm.gate.kind != "random"]
+    is_matched = chosen and "replacements" in kinds
+    matched = matched_on_replacements(sampler, chosen) if is_matched else {}
+
+    def controls_of(gated: Policy) -> dict[ControlKind, Policy]:
+        controls: dict[ControlKind, Policy] = {}
+        if gated in matched:
+            controls["replacements"] = matched[gated]
+        if "positions" in kinds and gated in chosen:
+            controls["positions"] = _at_random_positions(sampler, gated)
+        if "tokens" in kinds:
+            controls["tokens"] = replace(gated, instead=RANDOM_TOKEN)
+        return controls
+
+    return [replace(arm, controls=controls_of(arm.policy)) for arm in arms]
 
 
 def _at_random_positions(sampler: "Sampler", gated: Policy) -> Policy:

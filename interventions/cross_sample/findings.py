@@ -1,5 +1,6 @@
 """What cross-sampling found, in sentences and headline numbers."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -7,7 +8,9 @@ import pandas as pd
 from ...workbench.core.errors import counted
 from ...workbench.engine.gate import MEASURE_NAMES, Gate
 from ...workbench.findings.charts import Highlight
-from ...workbench.findings.measure import Measure
+from ...workbench.findings.details import Detail, number_cell, percent_cell, share_of_gain
+from ...workbench.findings.example import worked_example
+from ...workbench.findings.measure import Measure, reward_digits
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.sentences import (
     MODEL_LABELS,
@@ -22,18 +25,20 @@ from ...workbench.findings.sentences import (
 from ...workbench.findings.unreadable import FormatEffect
 from ...workbench.stats import scores
 from ...workbench.stats.intervals import Estimate
+from ...workbench.stats.scores import MOST_MISMATCH
 from .arms import RANDOM_TOKEN
 from .result import TARGET, CrossSampleResult, with_moved
 
 Row = dict[Any, Any]
 """A row of the curve, with `moved`."""
 
-_ARM_COLUMNS = ("gate", "threshold", "percentile", "up_to", "budget")
+_ARM_COLUMNS = ("gate", "threshold", "percentile", "up_to", "budget", "gated_policy")
 _MIXTURES = {"forward": "Base, taking RL's token", "reverse": "RL, taking the base's token"}
 _VERBS = {"forward": "recovers", "reverse": "takes away"}
 _PARTICIPLES = {"forward": "Recovered", "reverse": "Taken away"}
 _CONTROL_LABELS = {
-    "positions": "As many at random",
+    "replacements": "As many replacements at random",
+    "positions": "As many switches at random",
     "tokens": f"A random top-{RANDOM_TOKEN.count} token there",
 }
 
@@ -43,7 +48,7 @@ class _ArmRows(NamedTuple):
     controls: list[Row]
 
 
-def describe(result: CrossSampleResult) -> Outcome:
+def describe(result: CrossSampleResult, questions: Mapping[str, str], tokenizer: Any) -> Outcome:
     base = result.rollouts[result.rollouts.policy == "base"]
     rl = result.rollouts[result.rollouts.policy == "rl"]
     gain, measure = scores.gain(base, rl), Measure.of(result.rollouts)
@@ -53,19 +58,26 @@ def describe(result: CrossSampleResult) -> Outcome:
     smallest = result.smallest_share().to_dict("records")
     best = _best_arm(arms, smallest)
 
-    arm_sentences = [_arm_sentence(arm, result.rollouts) for arm in arms]
+    # Of a sweep, one arm is put in words, and the table has them all.
+    in_words = _arm_sentence(best, result.rollouts)
     findings = [
         outcome_sentence(MODEL_LABELS["base"], base),
         outcome_sentence(MODEL_LABELS["rl"], rl),
         gain_sentence(gain, problems, measure) + format_effect.note(),
-        *arm_sentences,
+        in_words,
+        *(note for arm in arms if arm is not best and (note := _cautions(arm, result.rollouts))),
     ]
     if len(arms) > 1 and gain.low > 0:
         findings.append(_smallest_share_sentence(arms, smallest))
+    mixed = result.rollouts[result.rollouts.policy == best.gated["policy"]]
+    is_forward = best.gated["direction"] == "forward"
     return Outcome(
         findings=findings,
-        key_finding=arm_sentences[0],
+        key_finding=in_words,
         headline=_headline(gain, best, format_effect),
+        takeaway=_takeaway(base, rl, gain, best, format_effect),
+        example=worked_example(base, mixed, questions, tokenizer) if is_forward else None,
+        details=[_table(arms)],
         highlights=[
             accuracy_highlight("base", base),
             accuracy_highlight("rl", rl),
@@ -109,8 +121,62 @@ def _arm_sentence(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
     text = f"{_MIXTURES[gated['direction']]} {_where(gated)}: {_metrics(gated)}."
     if gated["switched_share"]:
         text += _control_sentences(arm)
-    policies = [row["policy"] for row in (gated, *arm.controls)]
-    return text + failure_note(rollouts[rollouts.policy.isin(policies)])
+    return text + _mismatch(arm) + _failures(arm, rollouts)
+
+
+def _cautions(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
+    notes = _mismatch(arm) + _failures(arm, rollouts)
+    return notes and f"With the gate {_where(arm.gated)}:{notes}"
+
+
+def _failures(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
+    policies = [row["policy"] for row in (arm.gated, *arm.controls)]
+    return failure_note(rollouts[rollouts.policy.isin(policies)])
+
+
+def _mismatch(arm: _ArmRows) -> str:
+    target = arm.gated["changed_share"]
+    return "".join(
+        f" No random rate replaces as many tokens as the gate; the nearest replaces {share:.1%}."
+        for control in arm.controls
+        if control["control_kind"] == "replacements"
+        and abs((share := control["changed_share"]) - target) > MOST_MISMATCH * target
+    )
+
+
+def _table(arms: list[_ArmRows]) -> Detail:
+    first = arms[0].gated
+    measure = Measure.of(first["outcome"])
+
+    def cells(name: str, row: Row) -> list[str]:
+        level = Estimate.of(row, "accuracy", "")
+        return [
+            name,
+            f"{100 * row['switched_share']:.1f}",
+            f"{100 * row['changed_share']:.1f}",
+            number_cell(level, reward_digits(*level))
+            if measure.is_reward
+            else percent_cell(level, 1),
+            percent_cell(Estimate.of(row, "moved")),
+        ]
+
+    rows = []
+    for arm in arms:
+        rows.append(cells(_where(arm.gated), arm.gated))
+        rows += [
+            cells(f"  {_CONTROL_LABELS[row['control_kind']].lower()}", row) for row in arm.controls
+        ]
+    columns = [
+        "gate, and its controls",
+        "switched (% of tokens)",
+        "replaced (% of tokens)",
+        "mean reward" if measure.is_reward else "accuracy (%)",
+        f"{_PARTICIPLES[first['direction']].lower()} (% of gain)",
+    ]
+    note = (
+        "At a switch the other model draws. That replaces the token only if it draws another one."
+    )
+    return Detail(_MIXTURES[first["direction"]], columns, rows, note)
 
 
 def _control_sentences(arm: _ArmRows) -> str:
@@ -120,10 +186,7 @@ def _control_sentences(arm: _ArmRows) -> str:
     lead = Estimate.of(arm.gated, "over_control")
     if not pd.isna(lead.value):
         which = "that" if len(arm.controls) == 1 else "the first"
-        # Beside mean rewards, points would be read as a difference between them.
-        is_reward = arm.gated["outcome"] == "reward"
-        size = f"{lead.percent()} of the gain" if is_reward else lead.points()
-        text += f" The gate's lead over {which}: {size}."
+        text += f" The gate's lead over {which}: {share_of_gain(lead)}."
     return text
 
 
@@ -135,7 +198,7 @@ def _smallest_share_sentence(arms: list[_ArmRows], smallest: list[Row]) -> str:
     text = f"The smallest share tried that {reaches_target}: {shares}."
     tried = dict.fromkeys(arm.gated["gate"] for arm in arms)
     reached = {row["gate"] for row in smallest}
-    if fell_short := [MEASURE_NAMES[kind] for kind in tried if kind not in reached]:
+    if fell_short := [MEASURE_NAMES.get(kind, kind) for kind in tried if kind not in reached]:
         text += f" Not reached by: {', '.join(fell_short)}."
     return text
 
@@ -147,23 +210,61 @@ def _headline(gain: Estimate, arm: _ArmRows, format_effect: FormatEffect) -> str
         text = f"there is no gain to recover{size}: {no_gain(gain)}"
         return format_effect.qualified(text) if gain.high < 0 else text
     back = "" if gated["direction"] == "forward" else " back to the base's"
-    text = f"switching {gated['switched_share']:.1%} of all tokens{back} {_moves_in_full(gated)}"
-    for control in arm.controls:
-        if control["control_kind"] == "positions" and not pd.isna(control["recovery"]):
-            text += f"; the same number at random {_moves(control)}"
+    text = (
+        f"switching {gated['switched_share']:.1%} of all tokens{back}, which replaces "
+        f"{gated['changed_share']:.1%}, {_moves_in_full(gated)}"
+    )
+    if control := _random_control(arm):
+        text += f"; {_at_random(control)} {_moves(control)}"
     return format_effect.qualified(text)
+
+
+def _takeaway(
+    base: pd.DataFrame, rl: pd.DataFrame, gain: Estimate, arm: _ArmRows, format_effect: FormatEffect
+) -> str:
+    gated, measure = arm.gated, Measure.of(base)
+    if pd.isna(gated["recovery"]):
+        return ""
+    levels = measure.values(*(scores.accuracy(rollouts).value for rollouts in (base, rl)))
+    problems = counted(gated["problems"], "problem")
+    rise = f"On {problems}, RL raises {measure.name} from {levels[0]} to {levels[1]}"
+    giving = "the base RL's token" if gated["direction"] == "forward" else "RL the base's token"
+    text = (
+        f"{format_effect.qualified(rise)}. Giving {giving} {_where(gated)} replaces "
+        f"{gated['changed_share']:.1%} of its tokens, and {_moves_in_full(gated)}."
+    )
+    if control := _random_control(arm):
+        how = _at_random(control)
+        text += f" {how[0].upper()}{how[1:]} {_moves_in_full(control)}."
+    return text
+
+
+def _random_control(arm: _ArmRows) -> Row | None:
+    """The hardest of its controls at random positions."""
+    at_random = (row for row in arm.controls if row["control_kind"] != "tokens")
+    return next((row for row in at_random if not pd.isna(row["recovery"])), None)
+
+
+def _at_random(control: Row) -> str:
+    replaced = f"{control['changed_share']:.1%}"
+    if control["control_kind"] == "replacements":
+        return f"replacing {replaced} at random"
+    return f"switching {control['switched_share']:.1%} at random, which replaces {replaced},"
 
 
 def _moved_highlight(row: Row) -> Highlight:
     how = "at random" if row["control"] else "by the gate"
     label = f"{_PARTICIPLES[row['direction']]} {how}"
-    note = f"{row['switched_share']:.1%} of tokens switched"
+    shares = f"{row['switched_share']:.1%} of tokens switched, {row['changed_share']:.1%} replaced"
+    note = f"of the gain; {shares}"
     return Highlight(label, Estimate.of(row, "moved"), note=note)
 
 
 def _where(row: Row) -> str:
     """Where an arm switches, as in "where JS > 0.1, at most 2 times"."""
-    if row["gate"] == "disagree":
+    if not pd.isna(row["rule"]):
+        text = row["rule"]
+    elif row["gate"] == "disagree":
         text = Gate(disagree=True).describe()
         if row["greedy"] and pd.isna(row["budget"]):
             text += " (the oracle)"
@@ -180,7 +281,7 @@ def _where(row: Row) -> str:
 def _metrics(row: Row) -> str:
     """How much a policy switched, its accuracy, and how much of the gain it moved."""
     text = f"{row['switched_share']:.1%} of tokens switched"
-    text += f" ({row['changed_share']:.1%} to another token)"
+    text += f" ({row['changed_share']:.1%} replaced)"
     if row["n"]:
         text += f", {Measure.of(row['outcome']).scored(Estimate.of(row, 'accuracy', ''))}"
     if not pd.isna(row["recovery"]):
@@ -195,5 +296,4 @@ def _moves(row: Row) -> str:
 
 def _moves_in_full(row: Row) -> str:
     """As in "recovers 80% of the gain (65 to 95)"."""
-    low, high = round(100 * row["moved_low"]), round(100 * row["moved_high"])
-    return f"{_moves(row)} of the gain ({low} to {high})"
+    return f"{_VERBS[row['direction']]} {share_of_gain(Estimate.of(row, 'moved'))}"

@@ -35,6 +35,7 @@ CROSS_SAMPLING = declare(
     columns.number("over_control over_control_low over_control_high"),
     columns.count("n problems"),
     columns.OUTCOME,
+    columns.text("rule? gated_policy?"),
 )
 
 
@@ -56,21 +57,25 @@ class CrossSampleResult(NamedTuple):
 
     def charts(self) -> list[Chart]:
         """The gain moved by each gate and control, or their accuracy if there is no gain."""
-        curve = with_moved(self.curve).sort_values("switched_share")
+        # A control that is matched on replacements lies under its gate only on that axis.
+        by_replacements = (self.curve.control_kind == "replacements").any()
+        share = "changed_share" if by_replacements else "switched_share"
+        x_title = f"share of tokens {'replaced' if by_replacements else 'switched'}"
+        curve = with_moved(self.curve).sort_values(share)
         first, measure = curve.iloc[0], Measure.of(curve)
         percent: Axes = "xy"
         title = f"{first.direction.capitalize()} cross-sampling"
         if first.greedy:
             title += ", greedy"
         if curve.recovery.notna().any():
-            series = [_from_origin(line) for line in _lines(curve, "moved", "moved_")]
+            series = [_from_origin(line) for line in _lines(curve, share, "moved", "moved_")]
             y_title = "gain recovered" if first.direction == "forward" else "gain taken away"
             levels = {f"{TARGET:.0%}": TARGET}
         else:
-            series = _lines(curve, "accuracy", "")
+            series = _lines(curve, share, "accuracy", "")
             y_title, percent = measure.name, measure.percent("xy")
             levels = {"base": first.accuracy_base, "RL": first.accuracy_rl}
-        return [Chart(title, "line", "share of tokens switched", y_title, series, percent, levels)]
+        return [Chart(title, "line", x_title, y_title, series, percent, levels)]
 
 
 def recovery_curve(sampler: "Sampler", arms: Sequence[Arm]) -> pd.DataFrame:
@@ -107,6 +112,8 @@ def _row(sampler: "Sampler", arm: Arm, control_kind: ControlKind | None = None) 
         "control_kind": control_kind,
         "budget": arm.policy.budget,
         "policy": policy.name,
+        "rule": None if arm.gate.is_measure else arm.policy.gate.describe(),
+        "gated_policy": arm.policy.name,
         "outcome": sampler.task.grading.outcome,
         "accuracy_base": scores.accuracy(base).value,
         "accuracy_rl": scores.accuracy(rl).value,
@@ -128,14 +135,16 @@ def _lead_over_control(sampler: "Sampler", arm: Arm) -> Estimate:
     return scores.extra_recovery(control, gated, base, rl)
 
 
-def _lines(curve: pd.DataFrame, metric: str, interval: str) -> list[Series]:
+def _lines(curve: pd.DataFrame, share: str, metric: str, interval: str) -> list[Series]:
     """A line for each kind of gate, and then for each kind of control."""
+    gated = curve[~curve.control]
+    names = gated.gate.map(MEASURE_NAMES).fillna(gated.get("rule", gated.gate))
     gates = [
-        Series.of(MEASURE_NAMES[str(kind)], rows, "switched_share", metric, interval)
-        for kind, rows in curve[~curve.control].groupby("gate", sort=False)
+        Series.of(str(name), rows, share, metric, interval)
+        for name, rows in gated.groupby(names, sort=False)
     ]
     controls = [
-        Series.of(f"random {kind}", rows, "switched_share", metric, interval, is_control=True)
+        Series.of(f"random {kind}", rows, share, metric, interval, is_control=True)
         for kind, rows in curve.drop_duplicates("policy").groupby("control_kind")
     ]
     return gates + controls

@@ -36,9 +36,9 @@ from .findings import (
     verification_note,
 )
 from .formats import DEFAULT_FORMAT, Format
-from .gating import NothingToKeep, gate_shares, require_mixed
+from .gating import NothingToKeep, gate_shares, require_mixed, rule_marks
 from .selection import select
-from .tables import GATE_SHARES
+from .tables import GATE_SHARES, RULE_MARKS
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
@@ -57,7 +57,7 @@ class Export(TrainingAnalysis):
     container: Container | None = None
     """By default JSON for reasonmaxxer, Parquet for verl, and otherwise JSONL."""
     gate: Gate = Gate(entropy="p70")
-    """Which tokens are decisions. All but `entropy`, `surprisal` and `random` need `pair.rl`."""
+    """Which tokens are decisions. `tokens`, and those that compare the models, need RL."""
     max_problems: int = Field(_MAX_PROBLEMS, ge=1)
     """Keep this many problems: nearest a pass rate of one half, or whose rewards differ most."""
     keep_shortest: float = Field(_KEEP_SHORTEST, gt=0, le=1)
@@ -76,7 +76,13 @@ class Export(TrainingAnalysis):
         return self.gate.needs_rl or (has_rl and self.format == "decisions")
 
     def check(self, workspace: "Workspace") -> None:
+        if any(leaf.tokens for leaf in self.gate.leaves) and "rl" not in workspace.pair.members:
+            raise InputError(
+                "A gate on `tokens` looks at the RL model's token, and the pair has none. To gate "
+                "on the tokens that the base wrote, use `replacing`."
+            )
         workspace.pair.require("rl" if self.gate.needs_rl else "base")
+        workspace._rules.check(self.gate)
         imported = workspace.setting.imported
         if self.verify:
             workspace.task.require_no_tools(VERIFYING)
@@ -98,6 +104,8 @@ class Export(TrainingAnalysis):
         try:
             require_mixed(rollouts)
             workspace.save(GATE_SHARES, shares := gate_shares(table))
+            if len(marks := rule_marks(table, self.gate, workspace._rules)):
+                workspace.save(RULE_MARKS, marks)
             if self.verify:
                 evidence = gather_evidence(
                     workspace, table, self.gate, self.verify, self.verify_samples

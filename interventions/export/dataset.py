@@ -8,6 +8,7 @@ import pandas as pd
 from ...workbench.core.errors import InputError, suggest
 from ...workbench.data.task import Task
 from ...workbench.engine.gate import Gate
+from ...workbench.rollouts.written_rules import WrittenRules
 from . import containers
 from .card import card, left_out
 from .curation import Curation
@@ -46,6 +47,7 @@ def origin_of(pair: "ModelPair | None", task: Task | None) -> DatasetOrigin:
         origin.models = {role: str(member.spec) for role, member in pair.members.items()}
         origin.base = pair.spec.base
         origin.find_tokenizer = lambda: pair.tokenizer
+        origin.rules = WrittenRules.of(pair, task)
     if task:
         origin.reward = " + ".join(task.grading.names) or None
         origin.problems = {problem.id: problem for problem in task.problems}
@@ -69,7 +71,7 @@ def write_dataset(
     containers.require_free(path, overwrite)
     if format == "verl":  # It takes problems, so it needs no decision.
         gate, evidence = Gate(random=1), None
-    rollouts, calibrated = gated(corrections, gate, evidence, curation)
+    rollouts, calibrated = gated(corrections, gate, evidence, curation, origin.rules)
     dataset = DatasetRows(format, rollouts, origin)
     if not dataset.rows:
         advice = "Widen the gate, take more samples or raise `sampling.max_new_tokens`."
@@ -82,7 +84,7 @@ def write_dataset(
         "format": format,
         "gate": str(gate),
         "gated": calibrated.describe() + verified,
-        "threshold": calibrated.threshold,
+        "threshold": calibrated.threshold if calibrated.is_measure else None,
         "verified": evidence is not None,
         "problems": len({row["problem_id"] for row in rollouts}),
         "rollouts": len(rollouts),

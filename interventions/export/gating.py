@@ -7,13 +7,14 @@ from jaxtyping import Bool, Float
 from ...workbench.core.errors import InputError, counted, require_columns
 from ...workbench.engine.gate import Gate, GateKind
 from ...workbench.engine.rng import Stream, response_key, uniform
+from ...workbench.rollouts.written_rules import WrittenRules
 from ...workbench.stats.authorship import written_mask
 from ...workbench.stats.scores import measures_reward
 from ...workbench.storage.tables import make_table
 from .curation import Curation
 from .rows import CorrectionRow
 from .selection import mixed_problems
-from .tables import GATE_SHARES
+from .tables import GATE_SHARES, RULE_MARKS
 
 MEASURE_COLUMNS: dict[GateKind, str] = {
     "entropy": "entropies",
@@ -65,21 +66,25 @@ def gated(
     gate: Gate,
     evidence: pd.DataFrame | None = None,
     curation: Curation | None = None,
+    rules: WrittenRules | None = None,
 ) -> tuple[list[CorrectionRow], Gate]:
     """Each rollout with its `decisions`, as response positions; and the gate with its threshold.
 
     With `evidence`, only confirmed decisions are kept, and each row has theirs by position.
     """
-    rows, gate, measures = marked(corrections, gate, evidence, curation)
+    rows, gate = marked(corrections, gate, evidence, curation, rules)
     if any(row["decisions"] for row in rows):
         return rows, gate
     if not rows:
         raise NothingToKeep("Every rollout has been dropped. Keep at least one.")
-    if evidence is not None and gate.fires(measures).any():
+    if evidence is not None and any(fires_in(row, gate, rules).any() for row in rows):
         raise NothingToKeep(
             "No fork at a gated token measurably changed the outcome. Verify more decisions, "
             "with more samples, or export without verifying."
         )
+    if not gate.is_measure:
+        raise NothingToKeep(f"The gate keeps no token: it fires {gate.describe()}. Widen it.")
+    measures = pooled_measures(corrections.to_dict("records") or rows, gate.kind)
     measure_range = f": its measure runs from {measures.min():.3g} to {measures.max():.3g}"
     if gate.kind in ("random", "disagree"):
         measure_range = ""
@@ -90,9 +95,13 @@ def gated(
 
 
 def marked(
-    corrections: pd.DataFrame, gate: Gate, evidence: pd.DataFrame | None, curation: Curation | None
-) -> tuple[list[CorrectionRow], Gate, Float[np.ndarray, " pos"]]:
-    """`gated`, even if it keeps nothing, and the measures that a percentile is taken over."""
+    corrections: pd.DataFrame,
+    gate: Gate,
+    evidence: pd.DataFrame | None,
+    curation: Curation | None,
+    rules: WrittenRules | None = None,
+) -> tuple[list[CorrectionRow], Gate]:
+    """`gated`, even if it keeps nothing."""
     if not isinstance(gate, Gate):
         raise InputError(f"{gate!r} is not a gate. Write it as Gate(entropy='p70').")
     curation = curation or Curation()
@@ -100,12 +109,14 @@ def marked(
         require_rollouts(corrections)
     rows = corrections.to_dict("records") + [dict(row) for row in curation.added_rollouts]
     # Adding a rollout does not move the threshold for the others.
-    pooled = pooled_measures(rows[: len(corrections)] or rows, gate.kind)
-    gate = gate.calibrated(pooled)
+    pool = rows[: len(corrections)] or rows
+    gate = gate.with_leaves(
+        lambda leaf: leaf.calibrated(pooled_measures(pool, leaf.kind)) if leaf.is_measure else leaf
+    )
     for row in rows:
-        row["decisions"] = np.flatnonzero(fires_in(row, gate)).tolist()
+        row["decisions"] = np.flatnonzero(fires_in(row, gate, rules)).tolist()
     if evidence is None:
-        return curation.apply(rows), gate, pooled
+        return curation.apply(rows), gate
     confirmed = _confirmed(evidence)
     for row in rows:
         row["decisions"] = [
@@ -119,7 +130,7 @@ def marked(
             )
             for position in row["decisions"]
         ]
-    return rows, gate, pooled
+    return rows, gate
 
 
 def gate_shares(corrections: pd.DataFrame) -> pd.DataFrame:
@@ -148,9 +159,36 @@ def gate_shares(corrections: pd.DataFrame) -> pd.DataFrame:
     return make_table(GATE_SHARES, rows)
 
 
-def fires_in(row: CorrectionRow, gate: Gate) -> Bool[np.ndarray, " pos"]:
-    """Where a calibrated gate fires in one rollout."""
-    return gate.fires(measure_of(row, gate.kind)) & written_mask(row)
+def fires_in(
+    row: CorrectionRow, gate: Gate, rules: WrittenRules | None = None
+) -> Bool[np.ndarray, " pos"]:
+    """Where a calibrated gate fires in one rollout. RL's top token stands for its draw."""
+
+    def leaf_fires(leaf: Gate, among: Bool[np.ndarray, " pos"]) -> Bool[np.ndarray, " pos"]:
+        if leaf.is_measure:
+            return leaf.fires(measure_of(row, leaf.kind))
+        if leaf.tokens and row["top_rl"] is None:
+            raise InputError(
+                "A gate on `tokens` looks at the RL model's token, and this data was made without "
+                "it. Pass `with_rl=True` to `corrections`, or gate on `replacing`."
+            )
+        # A group looks at the written token alone, so that scoring by RL moves no decision.
+        other = None if leaf.group or row["top_rl"] is None else np.asarray(row["top_rl"])
+        return (rules or WrittenRules()).fires(leaf, row, np.asarray(row["token_ids"]), other)
+
+    return gate.where(leaf_fires, written_mask(row))
+
+
+def rule_marks(corrections: pd.DataFrame, gate: Gate, rules: WrittenRules) -> pd.DataFrame:
+    """Where each rule of a gate fires, so that a stored run can be shown without its code."""
+    rows = [
+        {"rule": rule.name, "rollout_id": row["rollout_id"]}
+        | {"positions": np.flatnonzero(fires_in(row, rule, rules))}
+        for rule in dict.fromkeys(gate.leaves)
+        if not rule.is_measure
+        for row in corrections.to_dict("records")
+    ]
+    return make_table(RULE_MARKS, rows)
 
 
 def pooled_measures(rows: list[CorrectionRow], kind: GateKind) -> Float[np.ndarray, " pos"]:

@@ -9,6 +9,7 @@ from ...workbench.core.errors import InputError
 from ...workbench.data.problem import Message, Problem
 from ...workbench.data.prompts import Prompt
 from ...workbench.models.spec import ModelSpec
+from ...workbench.rollouts.written_rules import WrittenRules
 
 
 @dataclass
@@ -25,6 +26,8 @@ class DatasetOrigin:
     """The whole chat that the model saw."""
     is_stored: bool = False
     """Whether the problems are those of a run's table, which has none of their other columns."""
+    rules: WrittenRules = field(default_factory=WrittenRules)
+    """For a gate on meaning."""
 
     @cached_property
     def tokenizer(self) -> Any:

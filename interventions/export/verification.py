@@ -49,7 +49,7 @@ def gather_evidence(
     require_no_tools(corrections, VERIFYING)
     if not task.sampling.temperature:
         raise InputError("Verifying compares chances, so it needs a temperature above 0.")
-    rows, _ = gated(corrections, gate)
+    rows, _ = gated(corrections, gate, rules=workspace._rules)
     by_reward = measures_reward(corrections)
     if by_reward != (task.grading.outcome == "reward"):
         raise InputError(

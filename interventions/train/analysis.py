@@ -57,6 +57,7 @@ class Train(TrainOptions, TrainingAnalysis):
     def check(self, workspace: "Workspace") -> None:
         pair, task = workspace.pair, workspace.task
         pair.require(*self.roles)
+        workspace._rules.check(self.gate)
         pair.require_unsharded("Training")
         task.require_no_tools("Training samples and validates, so it")
         task.require_answers("Training")

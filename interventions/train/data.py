@@ -9,6 +9,7 @@ import pandas as pd
 from ...workbench.data.task import Task
 from ...workbench.engine.policy import Policy
 from ...workbench.rollouts.server_use import server_keys
+from ...workbench.rollouts.written_rules import WrittenRules
 from ...workbench.storage.tables import make_table
 from ...workbench.workspace import Workspace
 from ..export.gating import NothingToKeep, gated, require_mixed
@@ -42,7 +43,7 @@ def training_set(workspace: Workspace, task: Task, options: TrainOptions) -> Tra
     else:
         require_mixed(rollouts)
         scorer = _scorer(workspace, task, rollouts, options)
-        problems, gate_counts = _gated_examples(scorer.corrections(), options)
+        problems, gate_counts = _gated_examples(scorer.corrections(), options, workspace._rules)
         costs.append(scorer.cost().iloc[0].to_dict())
         counts |= gate_counts
         counts["mixed_problems"] = mixed_problems(rollouts)
@@ -99,10 +100,10 @@ def _scorer(
 
 
 def _gated_examples(
-    corrections: pd.DataFrame, options: TrainOptions
+    corrections: pd.DataFrame, options: TrainOptions, rules: WrittenRules
 ) -> tuple[list[list[TrainingExample]], dict[str, Any]]:
     """Each problem's examples, and the columns of `training_data` that describe the gate."""
-    rows, gate = gated(corrections, options.gate)
+    rows, gate = gated(corrections, options.gate, rules=rules)
     problems = []
     for problem_rows in by_problem(rows).values():
         if examples := correction_examples(problem_rows, options):

@@ -35,6 +35,7 @@ from ...workbench.rollouts.decisions import TOP_K, TOP_P
 from ...workbench.stats.intervals import Estimate
 from . import findings
 from .breakdowns import break_down
+from .details import details
 from .result import BreakdownResult, ProfileResult
 
 if TYPE_CHECKING:
@@ -90,10 +91,9 @@ class Profile(Analysis):
             how_many,
             *findings.context(rollouts),
             *findings.thinking(tables),
-            findings.spread(tables, self.top_p),
         ]
         if 0 < changed.value < 1:
-            sentences += [findings.entropy(tables), findings.ranks(tables), findings.words(tables)]
+            sentences.append(findings.entropy(tables))
         sentences += [
             in_pass_terms(findings.confidence(tables, self.policy), measure),
             *findings.experts(tables, workspace.pair, rerouting_floor),
@@ -104,7 +104,8 @@ class Profile(Analysis):
         return Outcome(
             findings=sentences,
             key_finding=how_many,
-            headline=f"RL changed {changed.value:.1%} of tokens",
+            headline=findings.headline(tables, self.cutoff, self.truncated),
+            details=list(details(tables, self.top_p)),
             summary=summary,
             charts=[
                 # Other charts are labelled with a model's tokens, which must stay as they are.
@@ -137,6 +138,7 @@ class Profile(Analysis):
             "policy": self.policy,
             **rollout_metrics(result.rollouts),
             "changed_share": metric("overall", "changed"),
+            "share_holding_most_js": result.breakdown.holding_most,
             "near_zero_share": metric("overall", "near_zero"),
             "near_zero_share_top_p": metric("overall", "near_zero_top_p"),
             "top_token_differs_share": metric("overall", "top_differs"),

@@ -14,6 +14,7 @@ from ...workbench.storage.tables import as_table, make_table
 from . import routing
 from .binned_totals import BinnedTotals, Bins
 from .bins import ENTROPY_EDGES, HISTOGRAMS, NEAR_ZERO_JS, RANKS, SPANS, UNLIKELY
+from .concentration import Concentration
 from .entropy_detector import EntropyDetector
 from .result import BreakdownResult
 from .tables import BREAKDOWNS, CONFIDENCE_SHIFTS, JS_PERCENTILES, SUBSTITUTIONS, TOKEN_CHANGES
@@ -38,6 +39,7 @@ def break_down(
     problems = by_id.problem.nunique()
     totals, detector = BinnedTotals(problems), EntropyDetector(problems)
     sums: dict[str, pd.DataFrame] = {}
+    concentrations = {measure: Concentration(problems) for measure in ("js", "js_top_p")}
     for shard in shards:
         if shard.empty:
             continue
@@ -50,6 +52,8 @@ def break_down(
             totals.add_means(
                 "overall", tokens.problem.to_numpy(), Bins.one(len(tokens)), mostly_left_out=mostly
             )
+        for measure, concentration in concentrations.items():
+            concentration.add(tokens.problem.to_numpy(), tokens[measure].to_numpy(float))
         detector.add(tokens.problem.to_numpy(), tokens.changed.to_numpy(), tokens)
         for key, part in _sums(tokens).items():
             sums[key] = sums[key].add(part, fill_value=0) if key in sums else part
@@ -59,7 +63,7 @@ def break_down(
     rows = [row for row in totals.rows() if thinks or row["breakdown"] != "span"]
     return BreakdownResult(
         breakdowns=make_table(BREAKDOWNS, rows),
-        js_percentiles=_percentiles(sums),
+        js_percentiles=_percentiles(sums, concentrations),
         entropy_detector=detector.table(),
         confidence_shifts=_confidence_shifts(sums["rollout"], by_id),
         token_changes=_token_changes(pair, sums["token"].reset_index()),
@@ -172,13 +176,16 @@ def _three_digits(values: pd.Series) -> np.ndarray:
     return np.round(values.to_numpy(float) / unit) * unit
 
 
-def _percentiles(sums: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _percentiles(
+    sums: dict[str, pd.DataFrame], concentrations: dict[str, Concentration]
+) -> pd.DataFrame:
     rows = []
-    for measure in ("js", "js_top_p"):
+    for measure, concentration in concentrations.items():
+        holding_most = concentration.share().columns("holding_most")
         counts = sums[measure].positions
         values = np.percentile(counts.index, _PERCENTILES, weights=counts, method="inverted_cdf")
         rows += [
-            {"measure": measure, "percentile": percentile, "value": value}
+            {"measure": measure, "percentile": percentile, "value": value} | holding_most
             for percentile, value in zip(_PERCENTILES, values, strict=True)
         ]
     return make_table(JS_PERCENTILES, rows)

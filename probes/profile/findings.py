@@ -9,13 +9,13 @@ from ...workbench.core.errors import counted
 from ...workbench.models.spec import Role
 from ...workbench.stats.authorship import context_counts
 from ...workbench.stats.intervals import Estimate, mean
-from .bins import NEAR_ZERO_JS, SPANS
+from .bins import SPANS
+from .concentration import MOST
 from .result import BreakdownResult
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
 
-_EXAMPLES = 4
 _NOTABLE_PADDED_MASS = 1e-4
 _NAMES = {"base": "the base", "rl": "RL"}
 
@@ -29,7 +29,22 @@ def how_many(
         f"{result.metric('overall', 'changed').percent()} are changed: "
         f"{judged_by} is above {cutoff:g}. "
         f"The top token differs at {result.metric('overall', 'top_differs').percent()}."
-    )
+    ) + _concentration(result)
+
+
+def headline(result: BreakdownResult, cutoff: float, truncated: bool) -> str:
+    """A share of changed tokens depends on its threshold, so one that needs none goes with it."""
+    changed = result.metric("overall", "changed").value
+    text = f"RL changed {changed:.1%} of tokens (JS{' after top-p' * truncated} above {cutoff:g})"
+    if pd.isna(share := result.holding_most.value):
+        return text
+    return f"{text}, and {share:.1%} of tokens hold {MOST:.0%} of all JS"
+
+
+def _concentration(result: BreakdownResult) -> str:
+    if pd.isna((share := result.holding_most).value):
+        return ""
+    return f" Whatever the threshold, {share.percent()} of the tokens hold {MOST:.0%} of all JS."
 
 
 def context(rollouts: pd.DataFrame) -> Iterator[str]:
@@ -57,25 +72,6 @@ def thinking(result: BreakdownResult) -> Iterator[str]:
     yield text
 
 
-def spread(result: BreakdownResult, top_p: float) -> str:
-    percentiles = result.js_percentiles.set_index(["measure", "percentile"]).value
-
-    def shape(js: str, near_zero: str) -> str:
-        return (
-            f"below {NEAR_ZERO_JS} at {result.metric('overall', near_zero).percent()}, with "
-            f"mean {result.metric('overall', js).value:.3f}, median {percentiles[js, 50]:.2g} "
-            f"and 99th percentile {percentiles[js, 99]:.2g} nats"
-        )
-
-    by_position = result.rows("position", "js").dropna(subset="value")
-    peak = by_position.iloc[by_position.value.argmax()]
-    return (
-        f"JS is {shape('js', 'near_zero')}. "
-        f"After top-p {top_p:g}, it is {shape('js_top_p', 'near_zero_top_p')}. "
-        f"It peaks at {peak['bin']} of the way through a response, at {peak.value:.3f}."
-    )
-
-
 def entropy(result: BreakdownResult) -> str:
     at_changed = result.metric("change", "entropy_base", "changed").value
     elsewhere = result.metric("change", "entropy_base", "unchanged").value
@@ -92,36 +88,9 @@ def entropy(result: BreakdownResult) -> str:
     )
 
 
-def ranks(result: BreakdownResult) -> str:
-    # A profile may keep fewer than five top tokens.
-    overlap = result.rows("top_k_overlap", "share").head(5).iloc[-1]
-    return (
-        f"At changed positions, RL's top token is among the base's top 3 in "
-        f"{result.metric('base_rank', 'top_3').percent()}, and had under 1% probability in "
-        f"{result.metric('promotion', 'share', '< 0.01').percent()}. The two models share "
-        f"{overlap.value:.0%} of their top {overlap['bin']}."
-    )
-
-
-def words(result: BreakdownResult) -> str:
-    tokens = result.token_changes[result.token_changes.changed > 0].head(_EXAMPLES)
-    written = ", ".join(f"{row.text!r} ({row.changed:,})" for row in tokens.itertuples())
-    text = f"Written most at changed positions: {written}."
-    if result.substitutions.empty:
-        return text
-    substituted = ", ".join(
-        f"{row.text_base!r} → {row.text_rl!r} ({row.positions:,})"
-        for row in result.substitutions.head(_EXAMPLES).itertuples()
-    )
-    return f"{text} Commonest substitutions: {substituted}."
-
-
 def confidence(result: BreakdownResult, policy: Role) -> str:
-    base = result.metric("overall", "surprising_base").value
-    rl = result.metric("overall", "surprising_rl").value
     text = (
-        f"Relative surprisal is above 1 at {base:.1%} of tokens under the base, and {rl:.1%} under "
-        f"RL. The log-ratio averages {result.metric('overall', 'log_ratio').plain()} nats a token; "
+        f"The log-ratio averages {result.metric('overall', 'log_ratio').plain()} nats a token; "
         f"expect it to favour {_NAMES[policy]}, which wrote them."
     )
     shifts, by_verdict = result.confidence_shifts, []

@@ -30,6 +30,11 @@ class BreakdownResult(NamedTuple):
         """One measure in the bin of that name."""
         return Estimate.of(self.rows(breakdown, measure).set_index("bin").loc[name], "value", "")
 
+    @property
+    def holding_most(self) -> Estimate:
+        """The smallest share of the tokens that holds 80% of all JS."""
+        return Estimate.of(self.js_percentiles.iloc[0], "holding_most")
+
     def figure(self, breakdown: str, measure: str, name: str = "all") -> Estimate:
         """A released name for `metric`."""
         return self.metric(breakdown, measure, name)

@@ -10,7 +10,10 @@ BREAKDOWNS = declare(
     columns.count("positions"),
 )
 JS_PERCENTILES = declare(
-    "js_percentiles", columns.text("measure"), columns.number("percentile value")
+    "js_percentiles",
+    columns.text("measure"),
+    columns.number("percentile value"),
+    columns.estimate("holding_most"),
 )
 ENTROPY_DETECTOR = declare(
     "entropy_detector",

@@ -1,5 +1,6 @@
 """Runs that releases made resume as they are. Shards are named by hashes, which a rename breaks."""
 
+import re
 import tarfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ ARCHIVES = sorted(Path(__file__).parents[1].glob("stored/resumable-*.tar.xz"))
 # These are read from weight files, so they could be computed again with no model loaded.
 FROM_WEIGHTS = ("weights", "weight_overlaps", "weight_errors", "tensor_trajectories")
 # These columns hold the paths of files, which have moved with the run.
+REWORDED = {"profile", "cross_sample", "circuit"}
 PATHS = {"rollout_sources": ["place"], "trajectory": ["source"]}
 
 
@@ -79,10 +81,22 @@ def test_it_resumes_with_the_same_findings_and_charts(released):
             [*(entry[key] for key in keys), list(entry["summary"])]
             + [chart["title"] for chart in entry["charts"]]
             for entry in run.record["steps"]
+            if entry["name"] not in REWORDED
         ]
 
     assert said(released.resumed) == said(released.run)
-    assert released.resumed.headline == released.run.headline
+
+
+def test_a_step_that_is_worded_otherwise_now_keeps_its_numbers_and_charts(released):
+    def numbers(text):
+        return set(re.findall(r"\d+(?:\.\d+)?", text))
+
+    for old, new in zip(released.run.record["steps"], released.resumed.record["steps"], strict=True):
+        if old["name"] in REWORDED:
+            assert numbers(old["headline"]) <= numbers(new["headline"])
+            assert numbers(old["key_finding"]) <= numbers(f"{new['findings']} {new['details']}")
+            assert old["summary"].keys() <= new["summary"].keys()
+            assert [c["title"] for c in old["charts"]] == [c["title"] for c in new["charts"]]
 
 
 def test_a_run_that_never_showed_its_options_keeps_its_responses(tmp_path, no_models):

@@ -30,6 +30,11 @@ def opening_in(prompt: str) -> str:
     return opening[1] if opening else ""
 
 
+def has_mark(text: str) -> bool:
+    """Whether thinking could open or close in it."""
+    return bool(_MARK.search(text) or _CHANNEL_END.search(text))
+
+
 def usual_opening(chat_template: str) -> str:
     """The mark that a template knows, or else `<think>`."""
     return next((mark for mark in _CLOSING if mark in chat_template), "<think>")

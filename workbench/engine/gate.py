@@ -1,19 +1,33 @@
-"""A rule that picks out token positions. Cross-sampling and exports share it."""
+"""A rule that picks out token positions. Cross-sampling, exports and training share it."""
 
+import json
 import math
 import re
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_serializer,
+    model_validator,
+)
 
 from ..core.errors import InputError
-from ..core.values import Value
+from ..core.values import Value, listed
+from . import gate_function
+from .token_groups import Group
 
 GateKind = Literal["js", "kl", "entropy", "log_ratio", "disagree", "surprisal", "random"]
 GATE_KINDS: tuple[GateKind, ...] = get_args(GateKind)
 ONE_MODEL_KINDS: tuple[GateKind, ...] = ("entropy", "surprisal", "random")
+_RULE_KINDS = ("tokens", "replacing", "span", "group", "function")
+_COMBINATIONS = ("all", "any", "not_")
+_WORDS_SHOWN = 6
 MEASURE_NAMES: dict[str, str] = {
     "js": "JS",
     "kl": "KL",
@@ -54,8 +68,21 @@ Level = Annotated[
 ]
 
 
+def _words(given: Any) -> list[str]:
+    words = listed(given)
+    if not words or any(word in (None, "") or isinstance(word, bool) for word in words):
+        raise ValueError('give a list of tokens, and put quotes around each, as in ["wait", "-"]')
+    return [str(word) if isinstance(word, int) else word for word in words]
+
+
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Mask = Any
+"""An array of flags."""
+
+
 class Gate(Value):
-    """Fires where one measure passes a threshold, as in `Gate(js=0.1)` or `Gate(entropy="p80")`.
+    """Fires where a measure passes a threshold, as in `Gate(js=0.1)` or `Gate(entropy="p80")`, or
+    by meaning, as in `Gate(tokens=["wait"])`. Gates combine with `&`, `|` and `~`.
 
     A percentile is taken over the generating policy's responses. That policy is the primary model
     in cross-sampling, and the base in an export.
@@ -79,46 +106,127 @@ class Gate(Value):
     """With this probability at each position."""
     up_to: float | None = Field(None, allow_inf_nan=False)
     """With a gate that fires above a threshold: not past this value."""
+    tokens: Words | None = None
+    """Where the other model draws one of these tokens. A leading space and case do not matter."""
+    replacing: Words | None = None
+    """Where the generating policy draws one of these."""
+    span: Literal["thinking", "answer"] | None = None
+    """In this part of a response."""
+    group: Group | None = None
+    """Where the change is in this [built-in group](behaviours.md#the-groups)."""
+    function: Annotated[str, BeforeValidator(gate_function.reference_to)] | None = None
+    """Where [your function](config.md#gates), given as `FILE.py:NAME`, returns True."""
+    all: Annotated[tuple["Gate", ...], Field(min_length=1)] | None = None
+    """Where each of these gates fires."""
+    any: Annotated[tuple["Gate", ...], Field(min_length=1)] | None = None
+    """Where at least one does."""
+    not_: "Gate | None" = None
+    """Where this gate does not. A config spells it `not`."""
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:
+        if isinstance(shorthand, dict):
+            return {"not_" if key == "not" else key: value for key, value in shorthand.items()}
         return {"disagree": True} if shorthand == "disagree" else shorthand
 
+    @model_serializer(mode="wrap")
+    def _as_typed(self, serialise: Any) -> dict[str, Any]:
+        """A stored config lists every measure, and only the rules that are set."""
+        return {
+            key.removesuffix("_"): value
+            for key, value in serialise(self).items()
+            if value is not None or key not in (*_RULE_KINDS, *_COMBINATIONS)
+        }
+
     @model_validator(mode="after")
-    def _one_measure(self) -> Self:
-        if sum(getattr(self, kind) is not None for kind in GATE_KINDS) != 1:
-            raise ValueError("a gate takes one measure, such as {js: 0.1} or {entropy: p80}")
+    def _one_kind(self) -> Self:
+        if len(self._kinds) != 1:
+            raise ValueError(
+                "a gate takes one measure, such as {js: 0.1} or {entropy: p80}, or one rule, such "
+                "as {tokens: [wait]}. Combine several with {all: [...]} or {any: [...]}"
+            )
         if self.up_to is not None:
-            if self.kind in ("log_ratio", "disagree", "random"):
+            if self.kind not in ("js", "kl", "entropy", "surprisal"):
                 raise ValueError("`up_to` goes with js, kl, entropy or surprisal. Remove it.")
             if self.percentile is None and self.up_to <= self.threshold:
                 raise ValueError("`up_to` is not above the threshold, so nothing fires. Raise it.")
         return self
 
+    def __and__(self, other: "Gate") -> "Gate":
+        return Gate(all=(self, other))
+
+    def __or__(self, other: "Gate") -> "Gate":
+        return Gate(any=(self, other))
+
+    def __invert__(self) -> "Gate":
+        return Gate(not_=self)
+
     @property
-    def kind(self) -> GateKind:
-        return next(kind for kind in GATE_KINDS if getattr(self, kind) is not None)
+    def _kinds(self) -> list[str]:
+        kinds = (*GATE_KINDS, *_RULE_KINDS, *_COMBINATIONS)
+        return [kind for kind in kinds if getattr(self, kind) is not None]
+
+    @property
+    def kind(self) -> Any:
+        """A `GateKind` for a gate on one measure, and otherwise its key in a config."""
+        return self._kinds[0].removesuffix("_")
+
+    @property
+    def is_measure(self) -> bool:
+        return self.kind in GATE_KINDS
+
+    @property
+    def parts(self) -> tuple["Gate", ...]:
+        return self.all or self.any or ((self.not_,) if self.not_ else ())
+
+    @property
+    def leaves(self) -> Iterator["Gate"]:
+        """The measures and rules that it combines, or else itself."""
+        return (leaf for part in self.parts for leaf in part.leaves) if self.parts else iter([self])
 
     @property
     def percentile(self) -> float | None:
-        level = getattr(self, self.kind)
+        level = getattr(self, self.kind) if self.is_measure else None
         return float(level[1:]) if isinstance(level, str) else None
 
     @property
     def threshold(self) -> float:
-        """A percentile has none until it is `calibrated`."""
+        """A percentile has none until it is `calibrated`. A rule has NaN."""
         assert self.percentile is None
+        if not self.is_measure:
+            return math.nan
         return 0.0 if self.disagree else getattr(self, self.kind)
 
     @property
     def needs_rl(self) -> bool:
         """Whether, on the base's responses, it reads the RL model."""
-        return self.kind not in ONE_MODEL_KINDS
+        return any(
+            leaf.tokens or (leaf.is_measure and leaf.kind not in ONE_MODEL_KINDS)
+            for leaf in self.leaves
+        )
 
     @property
     def judges_the_token(self) -> bool:
-        """Whether firing depends on the token that was drawn, and not on the context alone."""
-        return self.kind in ("log_ratio", "surprisal")
+        """Whether a measure of it depends on the token that was drawn."""
+        return any(leaf.kind in ("log_ratio", "surprisal") for leaf in self.leaves)
+
+    def with_leaves(self, change: Callable[["Gate"], "Gate"]) -> "Gate":
+        if not (parts := tuple(part.with_leaves(change) for part in self.parts)):
+            return change(self)
+        return self.model_copy(update={self._kinds[0]: parts[0] if self.not_ else parts})
+
+    def where(self, leaf_fires: Callable[["Gate", Mask], Mask], among: Mask) -> Mask:
+        """Where it fires, `among` some places. A leaf is asked only about those still open."""
+        if self.not_:
+            return among & ~self.not_.where(leaf_fires, among)
+        if self.any:
+            fired = np.zeros_like(among)
+            for part in self.any:
+                fired |= part.where(leaf_fires, among & ~fired)
+            return fired
+        for part in self.all or ():
+            among = part.where(leaf_fires, among)
+        return among if self.all or not among.any() else among & leaf_fires(self, among)
 
     def calibrated(self, measures: ArrayLike) -> "Gate":
         """The gate with its percentile, if it has one, turned into a threshold."""
@@ -142,7 +250,24 @@ class Gate(Value):
         above = measure > self.threshold
         return above if self.up_to is None else above & (measure <= self.up_to)
 
+    @property
+    def name(self) -> str:
+        """Of a rule. Unlike its `str`, it does not depend on what a function's file now holds."""
+        given = getattr(self, self.kind)
+        return f"{self.kind}={json.dumps(given) if isinstance(given, tuple) else given}"
+
     def __str__(self) -> str:
+        """It is part of a policy's name, and so names shards."""
+        if self.parts:
+            return f"{self.kind}({';'.join(map(str, self.parts))})"
+        if self.function:
+            name, content = (
+                gate_function.name_of(self.function),
+                gate_function.fingerprint_of(self.function),
+            )
+            return f"function={name}#{content}"
+        if not self.is_measure:
+            return self.name
         if self.disagree:
             return "disagree"
         sign = {"random": "=", "log_ratio": "<="}.get(self.kind, ">")
@@ -150,6 +275,19 @@ class Gate(Value):
         return f"{self.kind}{sign}{self._level_text('.10g')}{upper}"
 
     def describe(self) -> str:
+        if self.parts:
+            parts = [
+                f"({p.describe()})" if p.parts and not p.not_ else p.describe() for p in self.parts
+            ]
+            return f"not {parts[0]}" if self.not_ else (" and " if self.all else " or ").join(parts)
+        if words := self.tokens or self.replacing:
+            shown = ", ".join(map(repr, words[:_WORDS_SHOWN]))
+            more = f" or {len(words) - _WORDS_SHOWN} more" * (len(words) > _WORDS_SHOWN)
+            return f"{'where the other model has' if self.tokens else 'in place of'} {shown}{more}"
+        if self.span or self.group:
+            return f"in the {self.span}" if self.span else f"in the group {self.group}"
+        if self.function:
+            return f"where {gate_function.name_of(self.function)} says so"
         if self.random == 1:
             return "at every position"
         if self.kind == "random":

@@ -15,6 +15,7 @@ from ..models.model import Model
 from .capacity import Capacity
 from .choices import TokenChoices, choose
 from .queries import Queries
+from .rules import Rules
 from .runners import runner_for
 from .scheduler import NO_ROW, Batch, Scheduler
 from .sequence import Sequence
@@ -63,7 +64,7 @@ class Engine:
         policies = dict.fromkeys(sequence.policy for sequence in waiting)
         self._queries = Queries(self._runners, policies, sampling, capacity.batch_size)
         self.scheduler = Scheduler(waiting, self._runners, capacity.batch_size)
-        self._stop_rule = stop_rule
+        self._stop_rule, self._rules = stop_rule, Rules(stop_rule)
         widest_batch = max(capacity.batch_size, capacity.widest_batch)
         self._timings = costs.new_decoding(len(waiting), widest_batch)
 
@@ -102,7 +103,7 @@ class Engine:
             if is_broken.any():
                 position = batch.positions[is_broken.argmax()]
                 raise self._runners[role].model.not_finite(f"at response position {position}")
-        return choose(batch, answers)
+        return choose(batch, answers, self._rules)
 
     def _record(self, batch: Batch, choices: TokenChoices) -> list[Sequence]:
         entries = zip(choices.tokens.tolist(), *choices.drawn.tolist(), strict=True)

@@ -26,6 +26,8 @@ class ModelRunner(ABC):
         self.logits: Float[Tensor, "context vocab"] = zeros(
             (padded_size(most_rows), model.vocab_size), torch.float32, model.device
         )
+        self.context_states: Float[Tensor, "context d"] | None = None
+        """The final state behind each row of `logits`, once `keep_context_states` is called."""
         self._states: Float[Tensor, "row d"] | None = None
         self._spare_row = most_rows
 
@@ -38,9 +40,15 @@ class ModelRunner(ABC):
         padded = self.graphs.padded(rows, int(rows[0]))
         self.graphs.run("unembed", self._unembed, self.logits[: len(padded)], padded)
 
+    def keep_context_states(self, width: int) -> Float[Tensor, "context d"]:
+        self.context_states = zeros((len(self.logits), width), torch.float32, self.model.device)
+        return self.context_states
+
     def _unembed(self, rows: Int[Tensor, " context"]) -> None:
         assert self._states is not None
-        self.logits[: len(rows)] = self.model.logits(self._states[rows])
+        self.logits[: len(rows)] = self.model.logits(states := self._states[rows])
+        if self.context_states is not None:
+            self.context_states[: len(rows)] = states
 
     def _keep(self, rows: Int[Tensor, " row"] | np.ndarray, states: Float[Tensor, "row d"]) -> None:
         if self._states is None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..models.spec import other_role
+from .clusters import ClusterGate, NearestCluster
 from .gate import Gate, GateKind
 from .rng import Stream
 
@@ -60,7 +61,7 @@ class Measure:
     """For a measure of a token, the model that drew it."""
 
 
-Query = Draw | DrawAmongTop | Measure
+Query = Draw | DrawAmongTop | Measure | NearestCluster
 
 
 @dataclass(frozen=True)
@@ -110,15 +111,26 @@ class Policy:
         return Draw(self.instead or other_role(self.primary), stream)
 
     @cached_property
-    def measure(self) -> Measure | None:
-        """What its gate needs from the models."""
-        if self.gate is None or self.gate.kind == "random":
+    def others_draw(self) -> Draw:
+        """The token that a gate on meaning looks at. At a plain switch, it is what is written."""
+        if self.instead is None and isinstance(self.offer, Draw):
+            return self.offer
+        return Draw(other_role(self.primary))
+
+    def query_for(self, leaf: Gate) -> Query | None:
+        """What one part of its gate needs from the models."""
+        if isinstance(leaf, ClusterGate):
+            return leaf.query
+        if not leaf.is_measure:
+            return self.others_draw
+        if leaf.kind == "random":
             return None
-        return Measure(self.gate.kind, self.primary if self.gate.judges_the_token else None)
+        return Measure(leaf.kind, self.primary if leaf.judges_the_token else None)
 
     @cached_property
     def queries(self) -> list[Query]:
-        """All that it asks of the models' logits in a step, in the order that they are needed."""
+        """All that it asks of the models in a step, in the order that they are needed."""
         if self.is_plain:
             return [Draw(self.primary)]
-        return [Draw(self.primary), self.offer, *filter(None, [self.measure])]
+        by_leaf = map(self.query_for, self.gate.leaves if self.gate else ())
+        return list(dict.fromkeys([Draw(self.primary), self.offer, *filter(None, by_leaf)]))

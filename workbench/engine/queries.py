@@ -13,9 +13,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from ..models.devices import rows_at_once
+from ..models.devices import rows_at_once, send
 from ..stats import divergence
 from . import measures
+from .clusters import NearestCluster
 from .draw_log import LOGGED_ROLES, UNDRAWN
 from .graphs import Graphs
 from .model_runner import ModelRunner
@@ -54,6 +55,16 @@ class Queries:
         self._graphs = Graphs(device)
         self._logits = {role: runner.logits.to(device) for role, runner in runners.items()}
         names = dict.fromkeys([*runners, *(query for p in policies for query in p.queries)])
+        self._centres = {
+            query: send(torch.tensor(query.centres, dtype=torch.float32), device)
+            for query in names
+            if isinstance(query, NearestCluster)
+        }
+        self._states = {
+            role: runners[role].keep_context_states(centres.shape[1]).to(device)
+            for query, centres in list(self._centres.items())[:1]
+            for role in _roles_of(query)
+        }
         # Float32 holds any token's id exactly.
         self._table = torch.zeros(len(names), batch_size, device=device)
         self._answers: dict[Query | str, Tensor] = dict(zip(names, self._table, strict=True))
@@ -81,6 +92,9 @@ class Queries:
         runner.graphs.join()
         if runner.logits is not self._logits[role]:
             self._logits[role][: len(used)] = runner.logits[: len(used)]
+        if role in self._states and runner.context_states is not self._states[role]:
+            assert runner.context_states is not None
+            self._states[role][: len(used)] = runner.context_states[: len(used)]
         self._run(role, partial(self._largest, role), [used], [contexts.clip(0)])
 
     def _ask(self, query: Query, askers: np.ndarray, shared: _SharedInputs) -> None:
@@ -95,6 +109,8 @@ class Queries:
         if isinstance(query, Measure):
             drawers = self._graphs.padded(askers[first])
             self._run(query, partial(self._measure, query), [drawers, *by_case], [case_of])
+        elif isinstance(query, NearestCluster):
+            self._run(query, partial(self._nearest_cluster, query), by_case, [case_of])
         elif isinstance(query, DrawAmongTop):
             numbers = shared.random_numbers(Stream.REDRAW)
             self._run(query, partial(self._among_top, query), by_case, [case_of, numbers])
@@ -135,6 +151,12 @@ class Queries:
         top = top_ids(self._logits[query.role].index_select(0, contexts), query.count)
         return top[case_of, (numbers / RESOLUTION * top.shape[1]).long()]
 
+    def _nearest_cluster(
+        self, query: NearestCluster, case_of: Column, base: Contexts, rl: Contexts
+    ) -> Column:
+        shifts = self._states["rl"].index_select(0, rl) - self._states["base"].index_select(0, base)
+        return (shifts @ self._centres[query].T).argmax(-1)[case_of]
+
     def _measure(
         self, query: Measure, case_of: Column, drawers: Contexts, *contexts: Contexts
     ) -> Float[Tensor, " sequence"]:
@@ -158,6 +180,8 @@ class Queries:
 def _roles_of(query: Query) -> tuple[str, ...]:
     if isinstance(query, Measure):
         return measures.roles_for(query.kind, query.generating_policy or "base")
+    if isinstance(query, NearestCluster):
+        return "base", "rl"
     if isinstance(query, DrawAmongTop):
         return (query.role,)
     source = query.source

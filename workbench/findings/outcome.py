@@ -8,6 +8,8 @@ import pandas as pd
 
 from ..core.errors import InputError
 from .charts import AnyChart, Highlight
+from .details import Detail
+from .example import WorkedExample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +28,16 @@ class Outcome:
     highlights: Sequence[Highlight] = ()
     files: Sequence[str] = ()
     """What it wrote besides tables, relative to the run."""
+    takeaway: str = ""
+    """Its answer in plain words, for the few sentences with which a run's findings open."""
+    details: Sequence[Detail] = ()
+    """Small tables to show under the findings."""
+    example: WorkedExample | None = None
 
     def __post_init__(self) -> None:
         _require_list("findings", self.findings, str, "sentences")
         _require_list("charts", self.charts, AnyChart, "`fp.Chart`")
+        _require_list("details", self.details, Detail, "`fp.Detail`")
         if not isinstance(self.summary, Mapping):
             raise InputError("An outcome's `summary` is a mapping, as in {'mean': 0.5}.")
         if not isinstance(self.tables, Mapping):

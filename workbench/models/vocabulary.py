@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -81,6 +81,16 @@ def _cut_backend(tokenizer: Any, size: int) -> Tokenizer | None:
     spec["added_tokens"] = [token for token in spec["added_tokens"] if token["id"] < size]
     backend = Tokenizer.from_str(json.dumps(spec))
     return backend if max([*backend.get_vocab().values(), *backend.encode("").ids]) < size else None
+
+
+def spelt_vocabulary(tokenizer: Any) -> list[bytes]:
+    """`token_bytes` of every id, worked out once."""
+    return _spelt_vocabulary(tokenizer, len(tokenizer))
+
+
+@lru_cache(maxsize=2)
+def _spelt_vocabulary(tokenizer: Any, size: int) -> list[bytes]:
+    return token_bytes(tokenizer, size)
 
 
 def token_bytes(tokenizer: Any, size: int) -> list[bytes]:

@@ -55,14 +55,19 @@ class Sampler:
 
     def calibrated(self, gates: Sequence[Gate], role: str) -> dict[Gate, Gate]:
         """Each gate with a threshold. A percentile is taken over that model's own responses."""
-        relative = [gate for gate in dict.fromkeys(gates) if gate.percentile is not None]
+        leaves = dict.fromkeys(leaf for gate in gates for leaf in gate.leaves)
+        relative = [leaf for leaf in leaves if leaf.percentile is not None]
         thresholds = {}
         if relative:
             texts = self[Policy(role)][["prompt_ids", "token_ids"]]
             inputs = [self.pair.fingerprint("base", "rl"), role, relative, texts.to_dict("list")]
             table = self.cached("thresholds", inputs, partial(self._measure, relative, role, texts))
             thresholds = dict(zip(relative, table.threshold, strict=True))
-        return {gate: gate.at(thresholds[gate]) if gate in thresholds else gate for gate in gates}
+
+        def calibrate(leaf: Gate) -> Gate:
+            return leaf.at(thresholds[leaf]) if leaf in thresholds else leaf
+
+        return {gate: gate.with_leaves(calibrate) for gate in gates}
 
     def _measure(self, gates: list[Gate], role: str, texts: pd.DataFrame) -> pd.DataFrame:
         measured = measure_responses(self.pair, texts, {gate.kind for gate in gates}, role)

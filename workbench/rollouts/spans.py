@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from ..core.thinking import left_open, opening_in, thinking_spans
-from ..models.vocabulary import token_bytes
+from ..models.vocabulary import spelt_vocabulary
 from ..stats.authorship import model_turns
 
 _TOKENS_OF_AN_OPENING = 12
@@ -19,7 +19,7 @@ class SpeltTokens:
     """Some tokens as one text. Bytes that are no character stay, so that offsets are exact."""
 
     def __init__(self, tokenizer: Any, ids: Sequence[int]) -> None:
-        vocabulary = _vocabulary(tokenizer, len(tokenizer))
+        vocabulary = spelt_vocabulary(tokenizer)
         self._tokens = [vocabulary[token] if token < len(vocabulary) else b"" for token in ids]
         self.text = b"".join(self._tokens).decode(errors="surrogateescape")
 
@@ -75,11 +75,6 @@ def with_spans(tokenizer: Any, rollouts: pd.DataFrame, tokens: pd.DataFrame) -> 
     """For a profile from before the column `span`. It has a row for every token."""
     names = [span_names(tokenizer, rollout) for rollout in rollouts.to_dict("records")]
     return tokens.assign(span=np.concatenate(names))
-
-
-@lru_cache(maxsize=2)
-def _vocabulary(tokenizer: Any, size: int) -> list[bytes]:
-    return token_bytes(tokenizer, size)
 
 
 @lru_cache(maxsize=2)

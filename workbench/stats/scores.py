@@ -14,6 +14,9 @@ from numpy.typing import ArrayLike
 from .authorship import written_counts
 from .intervals import UNDEFINED, Estimate, bootstrap, mean, ratio, share, share_difference
 
+MOST_MISMATCH = 0.15
+"""A control counts as matched on replacements if its share is within this much of the gate's."""
+
 
 def measures_reward(rollouts: pd.DataFrame) -> bool:
     """Whether they were graded under `grading.outcome: reward`."""
@@ -94,12 +97,16 @@ def extra_recovery(
     )
 
 
+def replaced_share(rollouts: pd.DataFrame) -> float:
+    return float(rollouts.changed_tokens.sum() / written_counts(rollouts).sum())
+
+
 def switching(rollouts: pd.DataFrame) -> dict[str, Any]:
     """A policy's accuracy and how often it switched, as columns."""
     tokens, switches = written_counts(rollouts).sum(), rollouts.switch_positions.map(len).sum()
     return accuracy(rollouts).columns("accuracy", "") | {
         "switched_share": switches / tokens,
-        "changed_share": rollouts.changed_tokens.sum() / tokens,
+        "changed_share": replaced_share(rollouts),
         "switches_per_response": switches / len(rollouts),
         "n": graded_count(rollouts),
         "problems": graded_problems(rollouts),

@@ -46,4 +46,7 @@ def _implied(entry: dict[str, Any]) -> dict[str, Any]:
         "adapter": f"adapters/{entry['id']}" if name == "train" else None,
         "key_finding": up_to_key[-1] if up_to_key else "",
         "highlights": [],
+        "takeaway": "",
+        "details": [],
+        "example": None,
     }

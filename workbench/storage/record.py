@@ -32,6 +32,9 @@ class StepRecord(TypedDict):
     findings: list[str]
     key_finding: str
     headline: str
+    takeaway: str
+    details: list[dict[str, Any]]
+    example: dict[str, Any] | None
     files: list[str]
     charts: list[dict[str, Any]]
     highlights: list[dict[str, Any]]

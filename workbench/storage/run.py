@@ -97,6 +97,16 @@ class Run:
         return sentence and f"{sentence[0].upper()}{sentence[1:]}."
 
     @property
+    def takeaways(self) -> list[str]:
+        """The answer in a few plain sentences, from the first step of each kind that has one."""
+        sentences: dict[str, str] = {}
+        for step in sorted(self.record["steps"], key=lambda step: not step["leads_headline"]):
+            clause = step["headline"]
+            if said := step["takeaway"] or (clause and f"{clause[0].upper()}{clause[1:]}."):
+                sentences.setdefault(step["name"], said)
+        return list(sentences.values())
+
+    @property
     def tables(self) -> list[str]:
         return sorted({name for step in self.record["steps"] for name in step["tables"]})
 

@@ -26,6 +26,13 @@ class StoredTokenizer:
         ends = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
         return {"json": tokenizer.backend_tokenizer.to_str(), **ends}
 
+    def whole(self) -> Any:
+        """As a transformers tokenizer, which takes seconds to import."""
+        from transformers import PreTrainedTokenizerFast
+
+        end = None if self.eos_token_id is None else self._backend.id_to_token(self.eos_token_id)
+        return PreTrainedTokenizerFast(tokenizer_object=self._backend, eos_token=end)
+
     def encode(self, text: str) -> list[int]:
         return self._backend.encode(text).ids
 

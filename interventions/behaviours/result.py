@@ -1,0 +1,41 @@
+"""The result of `behaviours`."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from ...workbench.findings.charts import Chart, Series
+
+
+class BehavioursResult(NamedTuple):
+    behaviours: pd.DataFrame
+    """A row for each group."""
+    behaviour_controls: pd.DataFrame
+    """All changes together, and then as many replacements as the leading group's, at random."""
+    behaviour_positions: pd.DataFrame
+    """Each group's most divergent positions in RL's responses."""
+    rollouts: pd.DataFrame
+
+    @property
+    def named(self) -> pd.DataFrame:
+        """The groups that are not clusters, with the one that recovers most first."""
+        named = self.behaviours[self.behaviours.source != "cluster"]
+        return named.sort_values(["recovery", "share"], ascending=False, kind="stable")
+
+    def charts(self) -> list[Chart]:
+        groups = pd.concat([self.named, self.behaviours[self.behaviours.source == "cluster"]])
+        shares = [Series.of("changed positions", groups, "name", "share", "share_")]
+        charts = [
+            Chart("Where the changes are", "bar", "", "share of the changed positions", shares, "y")
+        ]
+        if groups.recovery.isna().all():
+            return charts
+        worth = [
+            Series.of("recovered by it alone", groups, "name", "recovery", "recovery_"),
+            Series.of("lost without it", groups, "name", "lost", "lost_"),
+        ]
+        levels = {"all changes": float(self.behaviour_controls.recovery.iloc[0])}
+        return [
+            Chart("What each group carries", "bar", "", "share of the gain", worth, "y", levels),
+            *charts,
+        ]
