@@ -57,7 +57,10 @@ def test_findings_has_the_answer_the_figures_and_the_warnings(editable):
     record = editable.record | {"warnings": ["The *templates* differ."]}
     (editable.folder / "run.json").write_text(json.dumps(record))
     app, gain = opened(editable.folder), editable.steps[1]["summary"]["gain"]
-    assert editable.headline in text_of(app) and "templates" in app.warning[0].value
+    assert (
+        all(said in text_of(app) for said in editable.takeaways)
+        and "templates" in app.warning[0].value
+    )
     assert "{:+.1f} points({:+.1f} to {:+.1f})".format(
         *(100 * v for v in gain.values())
     ) in text_of(app)

@@ -91,7 +91,9 @@ def test_a_step_that_is_worded_otherwise_now_keeps_its_numbers_and_charts(releas
     def numbers(text):
         return set(re.findall(r"\d+(?:\.\d+)?", text))
 
-    for old, new in zip(released.run.record["steps"], released.resumed.record["steps"], strict=True):
+    for old, new in zip(
+        released.run.record["steps"], released.resumed.record["steps"], strict=True
+    ):
         if old["name"] in REWORDED:
             assert numbers(old["headline"]) <= numbers(new["headline"])
             assert numbers(old["key_finding"]) <= numbers(f"{new['findings']} {new['details']}")

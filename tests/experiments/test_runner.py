@@ -69,7 +69,9 @@ def test_the_python_functions_give_the_runs_results(finished, llama):
         )
     summary = finished.steps[0]["summary"]
     assert summary["changed_share"]["value"] == pytest.approx((tokens.js > 0.1).mean())
-    assert finished.headline.startswith(f"RL changed {(tokens.js > 0.1).mean():.1%} of tokens; ")
+    assert finished.headline.startswith(
+        f"RL changed {(tokens.js > 0.1).mean():.1%} of tokens (JS above 0.1), and "
+    )
 
 
 def test_running_again_after_a_move_computes_nothing(finished, copied, no_models):
@@ -212,7 +214,9 @@ def test_with_nothing_to_find_every_step_says_so(llama, write_config, tmp_path):
         tmp_path / "run",
         {"pair.rl": str(llama.folder / "base"), "pair.allow_identical": True},
     )
-    assert run.headline.startswith("RL changed 0.0% of tokens; there is no gain to recover")
+    assert run.headline.startswith(
+        "RL changed 0.0% of tokens (JS above 0.1); there is no gain to recover"
+    )
     findings = " ".join(line for step in run.steps for line in step["findings"])
     for phrase in ("identical distributions", "no decision to patch", "No file was written"):
         assert phrase in findings

@@ -172,7 +172,7 @@ def test_budgets_may_be_an_array_and_a_repeat_counts_once(llama, make_task):
         ({"budgets": 3}, "should be a list"),
         ({"budgets": []}, "`budgets`"),
         ({"budgets": [-1]}, "greater than or equal to 0"),
-        ({"control": "token"}, "'positions', 'tokens' or 'both'"),
+        ({"control": "token"}, "'both', 'replacements' or 'all'"),
     ],
 )
 def test_a_bad_argument_is_an_input_error(llama, make_task, options, message):
