@@ -17,4 +17,4 @@ sampling: {samples: 2, temperature: 0.6, max_new_tokens: 24, seed: 0}
 
 steps:
   - profile: {policy: rl}
-  - cross_sample: {gate: {js: 0.1}}
+  - cross_sample: {gate: {js: 0.1}, control: replacements}

@@ -25,8 +25,12 @@ sampling: {samples: 4, temperature: 0.6, top_p: 1.0, max_new_tokens: 48, seed: 0
 # grading: {reward: my_reward.py:score}  # in place of the built-in grader
 
 steps:  # A step gets what it needs (rollouts, a profile) by itself, once.
-  - profile: {policy: rl, cutoff: 0.07}                   # Where do the two differ?
-  - cross_sample: {direction: forward, gate: {js: 0.07}}  # Do those tokens carry the gain?
-  - patch: {decisions: 8, components: [head, mlp]}        # Which parts make the choice?
-  - path_patch: {decisions: 8}                            # And which act straight on the logits?
-  - export: {format: reasonmaxxer, gate: {entropy: 1.2}}  # Data that trains the gain in.
+  # Where do the two differ?
+  - profile: {policy: rl, cutoff: 0.07}
+  # Do those tokens carry the gain? The control replaces as many tokens at random.
+  - cross_sample: {direction: forward, gates: {js: [0.2, 0.1, 0.07]}, control: replacements}
+  # Which parts make the choice, and which of them act straight on the logits?
+  - patch: {decisions: 8, components: [head, mlp]}
+  - path_patch: {decisions: 8}
+  # Data that trains the gain in.
+  - export: {format: reasonmaxxer, gate: {entropy: 1.2}}

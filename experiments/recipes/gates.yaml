@@ -20,5 +20,4 @@ steps:
         log_ratio: [p10, p20]  # This one fires at low values.
         surprisal: [p90, p80]
         disagree: true
-        random: [0.1, 0.2, 0.5]
-      control: false  # The random gate is the control for all of them.
+      control: replacements  # As many tokens, replaced at random positions.

@@ -17,4 +17,4 @@ grading:
 
 steps:
   - profile: {policy: rl}
-  - cross_sample: {gate: {js: 0.1}}
+  - cross_sample: {gate: {js: 0.1}, control: replacements}

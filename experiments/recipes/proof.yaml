@@ -16,10 +16,8 @@ steps:
   - profile
   - reranking
   # JS is above 0.07 at about 15% of RL's tokens on the validation problems.
-  - cross_sample: {id: forward, gate: {js: 0.07}}
-  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}}
-  - cross_sample: {id: curve, gates: {js: [0.03, 0.07, 0.1, 0.2]}, control: false}
+  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}, control: replacements}
   # About 19% of them, on the other 200 problems.
-  - cross_sample: {id: wider, gate: {js: 0.055}, problems: {skip: 200}}
-  - cross_sample: {id: oracle, gate: disagree, greedy: true, control: both}
+  - cross_sample: {id: wider, gate: {js: 0.055}, problems: {skip: 200}, control: replacements}
+  - cross_sample: {id: oracle, gate: disagree, greedy: true, control: all}
   - minimal_fix

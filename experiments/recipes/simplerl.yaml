@@ -16,9 +16,9 @@ steps:
   - profile
   - reranking
   - gain_sources
-  - cross_sample: {id: forward, gate: {js: 0.1}, budgets: [1, 4, 16, 64, null]}
-  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}}
-  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: both}
+  - cross_sample: {id: forward, gate: {js: 0.1}, budgets: [1, 4, 16, 64, null], control: replacements}
+  - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}, control: replacements}
+  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: all}
   - forks: {decisions: 32}
   - minimal_fix: {max_problems: 32}
   - patch: {decisions: 32}
