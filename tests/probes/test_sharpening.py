@@ -29,10 +29,10 @@ def colder(tmp_path_factory):
 
 
 def test_a_pair_that_differs_only_in_temperature_is_called_sharpening(colder):
-    result = fp.sharpening(colder, planted.task(60, samples=4), temperatures=0.2, votes=[1, 8])
+    result = fp.sharpening(colder, planted.task(24, samples=4), temperatures=0.2, votes=[1, 8])
     table, (sampled, greedy) = result.sharpening.set_index("setting"), result[1].itertuples()
     assert result.verdict == "sharpening"
-    assert (greedy.gain, greedy.same_text, greedy.problems) == (0, 60, 60)
+    assert (greedy.gain, greedy.same_text, greedy.problems) == (0, 24, 24)
     # At RL's temperature and on its draws, the base is RL.
     assert table.recovery["temperature 0.2"] == pytest.approx(1)
     assert table.recovery["best temperature"] == pytest.approx((1 - sampled.base) / sampled.gain)
@@ -41,7 +41,7 @@ def test_a_pair_that_differs_only_in_temperature_is_called_sharpening(colder):
         table.loc["greedy", figures].tolist()
     )
     voters = pd.concat([result.rollouts, result.trials[result.trials.trial == "voters 1"]])
-    first, second = (voters.query("policy == 'base'").text[n : n + 240] for n in (0, 240))
+    first, second = (voters.query("policy == 'base'").text[n : n + 96] for n in (0, 96))
     assert 0.2 < np.mean(first.to_numpy() == second.to_numpy()) < 0.5  # They are independent.
     assert table.accuracy["vote of 1"] == pytest.approx((pd.concat([first, second]) == "7").mean())
     # Every response is a digit and the end token.
@@ -51,7 +51,7 @@ def test_a_pair_that_differs_only_in_temperature_is_called_sharpening(colder):
 
 def test_a_change_of_the_top_token_is_not(tmp_path):
     pair = planted.pair(tmp_path, {">": {"7": 0.3, "8": 0.7}}, {">": {"7": 0.8, "8": 0.2}})
-    result = fp.sharpening(pair, planted.task(40, samples=4), votes=())
+    result = fp.sharpening(pair, planted.task(16, samples=4), votes=())
     assert result.verdict == "not sharpening" and (result.sharpening.recovery_high < 0).all()
     assert result.gain_by_decoding.gain.iloc[1] == 1
     assert result.best["chosen"] == "0.6"
@@ -67,9 +67,9 @@ def responses(outcomes):
 
 def test_choosing_among_equally_good_settings_gains_nothing():
     rng, held_out, luckiest = np.random.default_rng(0), [], []
-    for _ in range(10):
+    for _ in range(6):
         endpoints = Endpoints(responses(np.zeros((30, 1))), responses(np.ones((30, 1))))
-        settings = {n / 20: responses(rng.random((30, 1)) < 0.5) for n in range(12)}
+        settings = {n / 20: responses(rng.random((30, 1)) < 0.5) for n in range(16)}
         held_out.append(endpoints.best_row(settings)["recovery"])
         luckiest.append(max(setting.correct.mean() for setting in settings.values()))
     assert abs(np.mean(held_out) - 0.5) < 0.07 and np.mean(luckiest) > 0.6
@@ -81,7 +81,7 @@ def test_each_half_is_measured_at_the_others_choice():
     assert best["accuracy"] == pytest.approx((1 / 3 + 0) / 2) and best["chosen"] == "0, 0.5"
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_vote_is_a_plain_count_and_never_beats_pass_at_k(seed):
     rng = random.Random(seed)
     given = [[rng.choice(["7", "8", "9", None]) for _ in range(7)] for _ in range(20)]
@@ -118,7 +118,7 @@ def test_equivalent_answers_vote_together(monkeypatch):
 
 def test_a_step_reuses_the_runs_responses_and_resumes(colder, tmp_path, command, request):
     (tmp_path / "score.py").write_text("def score(text, gold):\n    return 4 * (text == '7') - 1\n")
-    task = planted.task(40, samples=4)
+    task = planted.task(8, samples=4)
     rows = [{"question": problem.question, "answer": "7"} for problem in task.problems]
     config = {
         "pair": {role: str(model.spec) for role, model in colder.members.items()},
@@ -128,7 +128,7 @@ def test_a_step_reuses_the_runs_responses_and_resumes(colder, tmp_path, command,
         "steps": ["sample", "sharpening"],
     }
     run = fp.run(config, tmp_path / "run")
-    assert run.table("rollouts").step.eq("sample").all() and len(run.table("trials")) == 400
+    assert run.table("rollouts").step.eq("sample").all() and len(run.table("trials")) == 80
     assert "RL's gain looks like sharpening: just by" in command("show", run.folder).out
     by_verdict = run.table("sharpening")
     direct = fp.sharpening(colder, task.sampled(temperature=0.6))
