@@ -26,7 +26,7 @@ from ..core import dependencies
 from ..core.errors import InputError, first_line
 from ..core.values import digest, listed
 from ..storage.checksums import checksum
-from . import quantisation, verl
+from . import quantisation, steering_files, verl
 from .location import is_hub_id
 from .rope import rope_settings
 from .spec import ModelSpec
@@ -38,6 +38,7 @@ _SMALL_FILES = (
     *("config.json", _ADAPTER_CONFIG, "generation_config.json", "model.safetensors.index.json"),
     *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *("chat_template.jinja", "chat_template.json", "pytorch_model.bin.index.json"),
+    *(steering_files.CONFIG, steering_files.VECTORS),
 )
 
 
@@ -48,7 +49,7 @@ class Checkpoint:
     commit: str | None
     """The hub commit that the files come from; None for a folder."""
     adapted: "Checkpoint | None" = None
-    """For an adapter, the whole model that it is applied to."""
+    """For an adapter, the whole model that it is applied to. Steering vectors may go on either."""
     is_base: bool = False
     may_lack_weights: bool = field(default=False, kw_only=True)
     """Whether a server or a file does its work, so that its config and tokenizer are enough."""
@@ -57,6 +58,8 @@ class Checkpoint:
     def find(cls, spec: ModelSpec, base: "Checkpoint | None" = None) -> "Checkpoint":
         """Locate a model, and fetch all but its weights. An adapter goes on `base` if given."""
         checkpoint = cls(spec, *_locate(spec), is_base=base is None)
+        if checkpoint.is_steered:
+            return checkpoint._steering(base)
         if (checkpoint.folder / _ADAPTER_CONFIG).exists():
             if not checkpoint.adapter_config.get("lora_alpha", 1):
                 raise InputError(
@@ -68,7 +71,7 @@ class Checkpoint:
             if not base and not checkpoint.recorded_base:
                 raise InputError(f"{spec} is an adapter, and names no base. Use a whole model.")
             base = base or cls.find(ModelSpec(path=checkpoint.recorded_base))
-            return cls(spec, checkpoint.root, checkpoint.commit, base.adapted or base)
+            return cls(spec, checkpoint.root, checkpoint.commit, base.whole)
         if spec.lora_alpha:
             raise InputError(f"{spec} is not an adapter, so it has no `lora_alpha`. Remove that.")
         if not (checkpoint.folder / "config.json").exists():
@@ -77,6 +80,32 @@ class Checkpoint:
                 "adapter. Point at the folder that `save_pretrained` wrote, or set `subfolder`."
             )
         return checkpoint
+
+    def _steering(self, base: "Checkpoint | None") -> "Checkpoint":
+        if self.spec.lora_alpha:
+            raise InputError(f"{self.spec} holds steering vectors. Remove its `lora_alpha`.")
+        if not base:
+            if not (named := steering_files.named_base(self.folder)):
+                raise InputError(f"{self.spec} holds steering vectors, and names no base for them.")
+            base = Checkpoint.find(named)
+        unsteered = base.adapted if base.is_steered else base
+        steered = Checkpoint(self.spec, self.root, self.commit, unsteered)
+        _ = steered.vectors  # Raises if they do not fit.
+        return steered
+
+    @cached_property
+    def is_steered(self) -> bool:
+        """Whether it is a folder of vectors, which are added to the layers of `adapted`."""
+        return (self.folder / steering_files.VECTORS).exists()
+
+    @cached_property
+    def vectors(self) -> steering_files.Vectors:
+        return steering_files.read_vectors(self.folder, self.config)
+
+    @property
+    def whole(self) -> "Checkpoint":
+        """The model under any adapter or vectors."""
+        return self.adapted.whole if self.adapted else self
 
     @cached_property
     def folder(self) -> Path:
@@ -93,6 +122,9 @@ class Checkpoint:
 
     @property
     def recorded_base(self) -> str | None:
+        if self.is_steered:
+            named = steering_files.named_base(self.folder)
+            return named.path if named else None
         return self.adapter_config.get("base_model_name_or_path")
 
     def misfit(self, cause: str) -> InputError:
@@ -168,7 +200,7 @@ class Checkpoint:
     @cached_property
     def skeleton(self) -> Any:
         """The architecture, with no memory behind its weights."""
-        trusted = (self.adapted or self).spec.trust_remote_code
+        trusted = self.whole.spec.trust_remote_code
         try:
             with torch.device("meta"):
                 return self.auto_class.from_config(
@@ -245,6 +277,8 @@ class Checkpoint:
         """Changes whenever the model's outputs could, and not when a folder is moved."""
         if self.commit:
             identity = [self.commit, self.spec.subfolder]
+        elif self.is_steered:
+            identity = [file_hash(self.folder / steering_files.VECTORS)]
         else:
             config = self.folder / (_ADAPTER_CONFIG if self.adapted else "config.json")
             is_bare = self.may_lack_weights and self._missing_weights()
@@ -260,6 +294,8 @@ class Checkpoint:
         return self.spec.allow_pickle and not any(self.folder.glob("*.safetensors*"))
 
     def _weight_names(self) -> list[str]:
+        if self.is_steered:
+            return [steering_files.VECTORS]
         if self.adapted:
             return ["adapter_model.bin" if self.is_pickled else "adapter_model.safetensors"]
         whole = "pytorch_model.bin" if self.is_pickled else "model.safetensors"

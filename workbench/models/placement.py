@@ -96,17 +96,20 @@ def weight_bytes(
 def shares_base(
     pair: PairSpec, model: Checkpoint, base: Checkpoint, is_beside: bool, dtype: torch.dtype
 ) -> bool:
-    """Whether a model is an adapter that runs on the loaded base's own tensors.
+    """Whether a model is an adapter or steering vectors on the loaded base's own tensors.
 
     In float32 an adapter is merged, which is faster, and needs a copy.
     """
-    if model.adapted != base or not is_beside or dtype == torch.float32 or pair.one_at_a_time:
+    if model.adapted != base or not is_beside or pair.one_at_a_time:
         return False
+    if device_map_of(pair, model) or device_map_of(pair, base):
+        return False
+    if model.is_steered:
+        return True
     config = model.adapter_config
     # Other initialisations, such as PiSSA's, rewrite the weights that they adapt.
     is_plain = config.get("init_lora_weights", True) in (True, False, "gaussian")
-    is_sharded = device_map_of(pair, model) or device_map_of(pair, base)
-    return config.get("peft_type") == "LORA" and is_plain and not is_sharded
+    return config.get("peft_type") == "LORA" and is_plain and dtype != torch.float32
 
 
 def cache_tokens(bytes_per_token: Mapping[str, float], free: Callable[[str], float]) -> int:

@@ -13,6 +13,7 @@ from ..models.checkpoint import Checkpoint
 from ..weights.derived import Derived
 from ..weights.tensors import TensorFiles
 from .adapters import apply_adapter
+from .steered import apply_vectors
 
 
 def load_module(
@@ -25,6 +26,9 @@ def load_module(
     """`base` is a module for an adapter to go on, whose tensors it may share and never changes."""
     if isinstance(device_map, dict) and "disk" in device_map.values():
         raise InputError("A `device_map` cannot offload to disk. Use GPUs, and `cpu` for the rest.")
+    if checkpoint.adapted and checkpoint.is_steered:
+        unsteered = base or load_module(checkpoint.adapted, dtype, device, device_map)
+        return apply_vectors(unsteered, checkpoint.vectors)
     module = base or _load_whole(checkpoint.adapted or checkpoint, dtype, device, device_map)
     if checkpoint.adapted:
         # Half precision or quantised weights would round part of the update away.

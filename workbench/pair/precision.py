@@ -103,7 +103,7 @@ class DtypeChooser:
         whole_models: dict[str, Checkpoint] = {}
         for role, member in self.files.members.items():
             if role in ("base", "rl") and not isinstance(member, Derived):
-                whole_model = member.adapted or member
+                whole_model = member.whole
                 whole_models[whole_model.fingerprint] = whole_model
         vocabulary = self.files.vocabulary
         tokenizer = vocabulary.tokenizer if vocabulary.has_tokenizer else None

@@ -217,10 +217,7 @@ def _precision(choice: DtypeChoice, base: Checkpoint, rl: Checkpoint) -> Check:
 
 def _weights(files: PairFiles, dtype: torch.dtype, download: bool) -> Check:
     base, rl = files.members["base"], files.members["rl"]
-    in_base, in_rl = (
-        "adapter" if model.adapted else f"{model.parameter_count / 1e6:,.0f}M parameters"
-        for model in (base, rl)
-    )
+    in_base, in_rl = _kind(base), _kind(rl)
     if base.is_absent or rl.is_absent:
         return Check("weights", in_base, in_rl, note="They are not on this machine.")
     needed = (rl,) if rl.adapted and not base.adapted else (base, rl)
@@ -233,9 +230,16 @@ def _weights(files: PairFiles, dtype: torch.dtype, download: bool) -> Check:
         note += " Point `rl` at the trained model, or set `pair.allow_identical: true`."
         return Check("weights", in_base, in_rl, "refused", note)
     if rl.adapted and rl.recorded_base not in (None, "", rl.adapted.spec.path):
-        note = f"The adapter names {rl.recorded_base} as its base; it is put on {rl.adapted.spec}."
+        subject = "The steered model" if rl.is_steered else "The adapter"
+        note = f"{subject} names {rl.recorded_base} as its base; it is put on {rl.adapted.spec}."
         return Check("weights", in_base, in_rl, "warning", note)
     return Check("weights", in_base, in_rl, note="They differ.")
+
+
+def _kind(model: Checkpoint) -> str:
+    if model.is_steered:
+        return "steering vectors"
+    return "adapter" if model.adapted else f"{model.parameter_count / 1e6:,.0f}M parameters"
 
 
 def _memory(files: PairFiles, dtype: torch.dtype) -> Check:

@@ -103,6 +103,11 @@ def require_two_models(pair: "ModelPair", bos: bool, model: Role) -> None:
     if bos or model != CONTRAST_MODEL:
         raise InputError("`bos` and `model` go with `contrasts`. Leave them out.")
     pair.require_same_shape()
+    if pair.members["base"].is_steered or pair.members["rl"].is_steered:
+        pair.warn(
+            "Steering vectors belong to no head or MLP, so patching those leaves them out, and "
+            "direct attribution counts them as `other`. A `residual` site includes them."
+        )
 
 
 def _require_cases(source: object) -> None:

@@ -124,6 +124,12 @@ def _last_id(model: Checkpoint) -> int:
 def weights_of(checkpoint: Checkpoint) -> Weights:
     if isinstance(checkpoint, Derived):
         return checkpoint.weights
+    if checkpoint.is_steered:
+        raise InputError(
+            f"{checkpoint.spec} is a steered model: its vectors are added to activations, and it "
+            "changes no weight. Leave out the steps and edits that read weights, or give them a "
+            "trained model."
+        )
     if checkpoint.quantisation:
         raise InputError(
             f"{(checkpoint.adapted or checkpoint).spec} is quantised, so its tensors are not its "

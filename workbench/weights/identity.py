@@ -16,6 +16,9 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
             return None
         is_void = rl.spec.edit and not rl.spec.edit.scale
         return "the edit's scale is 0" if is_void else why_identical(base, rl.like, dtype)
+    if rl.is_steered:
+        is_void = rl.adapted == base and not any(vector.any() for vector in rl.vectors.values())
+        return "the steering vectors are all zero" if is_void else None
     if rl.adapted and not base.adapted:
         return _why_inert(rl)
     if base.adapted:
