@@ -21,6 +21,7 @@ from .interventions import path_patch as path_patch
 from .interventions import pivotal_tokens as pivotal_tokens
 from .interventions import prefix_transfer as prefix_transfer
 from .interventions import save_edit as save_edit
+from .interventions import steering as steering
 from .interventions import train as train
 from .interventions import transfer as transfer
 from .interventions import verify as verify

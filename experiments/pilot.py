@@ -81,6 +81,8 @@ def _named(problems: Sequence[Problem], names: Sequence[str]) -> set[str]:
 def _small(step: Analysis) -> Analysis:
     if is_users(step):
         return step
+    if smaller := step._for_pilot():
+        return smaller[0]
     changes: dict[str, Any] = {
         name: min(most, getattr(step, name))
         for name, most in _SMALL_OPTIONS.items()
@@ -99,6 +101,8 @@ def _decisions_of(step: Analysis) -> int | None:
 
 def _own_growth(whole: Any, small: Any, task: Task, outcome: Outcome, growth: float) -> float:
     """It grows with the problems, up to the option that caps it."""
+    if smaller := whole._for_pilot():
+        return smaller[1]
     if isinstance(whole, DecisionAnalysis) or whole.named_rollouts:
         return (_decisions_of(whole) or 1) / (_decisions_of(small) or 1)
     if getattr(whole, "verify", 0):  # Its forks cost far more than the rest.

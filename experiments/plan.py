@@ -197,7 +197,13 @@ class Plan:
                 f"'{training.id}' is an adapter for {trained_on}, and the step '{step.id}' would "
                 f"put it on {base}. Give both steps the same `pair.base`."
             )
-        if seen := self._problems.shared(step.id, training.id):
+        if seen := self._problems.shared(step.id, training):
+            if step.is_evaluation:
+                raise InputError(
+                    f"'{training.id}' is made from {seen:,} problems of the step '{step.id}', "
+                    "which needs unseen ones. Give one of them other problems, or split them, as "
+                    "in `problems: {path: FILE, parts: {test: 200, train: null}}`."
+                )
             self.warnings.append(
                 f"'{training.id}' is trained or validated on {seen:,} problems of the step "
                 f"'{step.id}'."

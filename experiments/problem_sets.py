@@ -52,9 +52,9 @@ class ProblemSets:
             if len(problems) < FEW_PROBLEMS
         ]
 
-    def shared(self, first: str, second: str) -> int:
-        """How many of one step's problems another step has too."""
-        seen = {question_key(problem.question) for problem in self.of[second]}
+    def shared(self, first: str, training: Analysis) -> int:
+        """How many of one step's problems the model that another step makes has seen."""
+        seen = {question_key(p.question) for p in training._learns_from(self.of[training.id])}
         return sum(question_key(problem.question) in seen for problem in self.of.get(first, ()))
 
     def responses_for(self, step: Analysis) -> "dict[str, ImportedRollouts]":

@@ -26,6 +26,7 @@ _BUILT_IN = (
     "interventions.pivotal_tokens:PivotalTokens",
     "probes.step_potential:StepPotential",
     "interventions.minimal_fix:MinimalFix",
+    "interventions.steering:Steering",
     "interventions.patch:Patch",
     "interventions.patch:PathPatch",
     "interventions.patch:AttributionPatch",

@@ -15,6 +15,7 @@ from .patch import patch as patch
 from .patch import path_patch as path_patch
 from .pivotal_tokens import pivotal_tokens as pivotal_tokens
 from .prefix_transfer import prefix_transfer as prefix_transfer
+from .steering import steering as steering
 from .train import train as train
 from .train.weighted_grpo import DivergenceWeightedGRPO as DivergenceWeightedGRPO
 from .transfer import transfer as transfer

@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from .core.errors import InputError, counted
 from .core.values import Value, listed
+from .data.problem import Problem
 from .data.problems import ProblemSource
 from .data.task import Sampling, Task
 from .findings.outcome import Outcome
@@ -175,6 +176,14 @@ class Analysis(Value):
     def _needs_weights(self, roles: Sequence[str], served: Set[str], in_files: Set[str]) -> bool:
         """Whether it runs a model here, although some have servers, or responses in files."""
         return True
+
+    def _learns_from(self, problems: Sequence[Problem]) -> Sequence[Problem]:
+        """Given its own problems, those that the model in its `adapter_folder` has seen."""
+        return problems
+
+    def _for_pilot(self) -> tuple[Self, float] | None:
+        """If options fix how much work it does: itself with less, and how many times less."""
+        return None
 
     def _to_slice(self, result: Any) -> "pd.DataFrame":
         """The responses for `slice_by`, which applies to the analyses that override this."""

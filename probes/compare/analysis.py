@@ -43,7 +43,7 @@ class Compare(Analysis):
     usual_part: ClassVar[str] = "test"
 
     models: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
-    """Ids of `train` steps, or names in `models`. By default every earlier `train`, or all."""
+    """Ids of `train` or `steering` steps, or names in `models`. By default those steps, or all."""
     rl_seconds: float | None = Field(None, gt=0)
     """What RL cost, if you know, to stand beside the others."""
     rl_tokens: int | None = Field(None, gt=0)

@@ -12,8 +12,8 @@ PROVENANCE = "forkpoint.json"
 class Provenance(NamedTuple):
     questions: list[str]
     """The `question_key` of each problem that it was trained or validated on."""
-    seconds: float
-    tokens: int
+    seconds: float | None
+    tokens: int | None
 
     @classmethod
     def of(cls, folder: Path) -> "Provenance | None":
