@@ -46,7 +46,7 @@ class Fit:
         norms: dict[int, float],
         start: Vectors,
     ) -> None:
-        """`norms` has the typical norm of each layer that gets a vector, in the order of `start`."""
+        """`norms` has the typical norm of each layer of `start`, in the same order."""
         self._start = start
         self._workspace, self._options, self._targets = workspace, options, targets
         self._norms, self._seed = norms, workspace.task.sampling.seed % 2**32

@@ -13,7 +13,7 @@ def apply_vectors(module: Any, vectors: Vectors) -> Any:
     """Each vector is a buffer of its layer, so that a copy of the module is steered too."""
     blocks = find_layout(module).blocks
     for layer, vector in vectors.items():
-        block = blocks[layer]
+        block: Any = blocks[layer]
         device = next(block.parameters()).device
         # A layer that is offloaded has no device of its own.
         placed = vector.to("cpu" if device.type == "meta" else device, module.dtype)
