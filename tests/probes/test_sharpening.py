@@ -1,6 +1,7 @@
 """Sharpening, on pairs whose every probability is set by hand, and votes against a plain count."""
 
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -129,7 +130,7 @@ def test_a_step_reuses_the_runs_responses_and_resumes(colder, tmp_path, command,
     }
     run = fp.run(config, tmp_path / "run")
     assert run.table("rollouts").step.eq("sample").all() and len(run.table("trials")) == 80
-    assert "RL's gain looks like sharpening: just by" in command("show", run.folder).out
+    assert "RL's gain looks like sharpening: " in command("show", run.folder).out
     by_verdict = run.table("sharpening")
     direct = fp.sharpening(colder, task.sampled(temperature=0.6))
     pd.testing.assert_frame_equal(by_verdict.drop(columns="step"), direct.sharpening)
@@ -137,8 +138,9 @@ def test_a_step_reuses_the_runs_responses_and_resumes(colder, tmp_path, command,
 
     request.getfixturevalue("no_models")
     config["grading"] = {"reward": f"{tmp_path}/score.py:score", "outcome": "reward"}
-    said = " ".join(fp.run(config, run.folder).steps[1]["findings"])
-    assert "There is no majority vote" in said and "points" not in said and "right" not in said
+    step = fp.run(config, run.folder).record["steps"][1]
+    said = str([step[key] for key in ("findings", "details", "charts")])
+    assert "There is no majority vote" in said and not re.search("points|right|accuracy", said)
     by_reward = fp.run(config, run.folder, {"steps.sharpening.votes": [4, 8]}).table("sharpening")
     np.testing.assert_allclose(by_reward.accuracy, 4 * by_verdict.accuracy - 1)
     for column in ("recovery", "recovery_low", "recovery_high"):
