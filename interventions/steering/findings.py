@@ -124,9 +124,9 @@ def _layers(result: SteeringResult) -> str:
     )
     if promoted := _named(result.moved_tokens("promoted", best["layer"])):
         text += f", and promotes {promoted}"
-    following = " and ".join(f"{row['layer']} ({row['kl_removed']:z.0%})" for row in next_best)
+    others = " and ".join(f"layer {row['layer']} at {row['kl_removed']:z.0%}" for row in next_best)
     together = _share(result.steering.to_dict("records")[0], "kl_removed")
-    return f"{text}. The next best layers are {following}. All together remove {together}."
+    return f"{text}. It is followed by {others}. All the vectors together remove {together}."
 
 
 def _tokens(result: SteeringResult) -> str:

@@ -11,6 +11,7 @@ from ...workbench.data.problem import Problem
 from ...workbench.data.problems import question_key
 from ...workbench.engine.policy import Policy
 from ...workbench.models.steering_files import Vectors
+from ...workbench.models.vocabulary import token_bytes
 from ...workbench.stats import scores
 from ...workbench.workspace import Workspace
 from .options import SteeringOptions
@@ -37,6 +38,7 @@ class Measurer:
             **scores.accuracy(self._rl).columns("rl_accuracy"),
             **scores.gain(self._base, self._rl).columns("rl_gain"),
         }
+        self._spelling = token_bytes(workspace.pair.tokenizer, workspace.pair.vocab_size)
         self._sampled: dict[str, pd.DataFrame] = {}
         texts = self._rl.drop_duplicates("problem_id")
         texts = texts.sort_values("problem_id", key=lambda ids: ids.map(keys), kind="stable")
@@ -105,7 +107,7 @@ class Measurer:
 
     def tokens(self, method: str, vectors: Vectors, each_alone: bool) -> Iterator[Row]:
         """Those that all the vectors move most, and those of each one."""
-        reader, pair = self._reader, self._workspace.pair
+        reader = self._reader
         moving = {layer: vector for layer, vector in vectors.items() if vector.any()}
         readings = [(None, "measured", reader.read(vectors).probability_changes)] if moving else []
         by_layer: list[tuple[int | None, str, Extremes]] = []
@@ -127,7 +129,7 @@ class Measurer:
                         "direction": "promoted" if is_promoted else "suppressed",
                         "rank": index % TOKENS_SHOWN + 1,
                         "token_id": token_id,
-                        "token": pair.tokenizer.decode([token_id]),
+                        "token": self._spelling[token_id].decode("utf-8", "backslashreplace"),
                         column: float(value),
                     }
 

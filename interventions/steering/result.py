@@ -92,8 +92,6 @@ class SteeringResult(NamedTuple):
         suppressed = self.moved_tokens("suppressed").head(_TOKENS_EACH_WAY)
         rows = pd.concat([promoted, suppressed[::-1]])
         names = rows.token.map(repr)
-        # Parts of characters all decode alike, and would share one bar.
-        names = names.where(~names.duplicated(keep=False), names + " #" + rows.token_id.astype(str))
         series = Series("all vectors", names.tolist(), (100 * rows.probability_change).tolist())
         y_title = "change in mean probability (percentage points)"
         return Chart("Tokens that the vectors move", "bar", "token", y_title, [series])

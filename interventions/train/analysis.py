@@ -62,6 +62,11 @@ class Train(TrainOptions, TrainingAnalysis):
         task.require_no_tools("Training samples and validates, so it")
         task.require_answers("Training")
         self.split(task)
+        if pair.members["base"].is_steered:
+            raise InputError(
+                "The base is steered, so an adapter would not load on it. Use the model under it "
+                "as `pair.base`."
+            )
         if pair.members["base"].adapted:
             raise InputError(
                 "The base is itself an adapter, so a new one would not load on it. Merge it, save "
