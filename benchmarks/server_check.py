@@ -82,7 +82,7 @@ class ServerCheck:
             self.report("is not the rl model" in str(error), f"Other weights: {error}")
 
     def rate(self, rounds: int) -> None:
-        """Forkpoint's time includes grading. The peer sends no seed, which makes it faster."""
+        """Forkpoint's time includes grading. The peer sends no seed, which is the faster way."""
         contenders = {"forkpoint": self._through_forkpoint, "request": self._in_one_request}
         rates: dict[str, list[float]] = {name: [] for name in contenders}
         for seed in range(rounds + 1):  # The first round warms the server's prefix cache.

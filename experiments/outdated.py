@@ -65,6 +65,8 @@ def outdated_warnings(engine: int, pair: "ModelPair") -> list[str]:
     for model in pair.members.values():
         if length := rope_switch_of(model.config):
             faults.append(f"mixed up LongRoPE's factors in texts of over {length:,} tokens")
+        if model.context_length != model.declared_length:
+            faults.append(f"ended texts at {model.declared_length:,} tokens in spite of YaRN")
         if pair.precision != "float32" and has_sinks(model.skeleton):
             faults.append("could leave out attention sinks in half precision")
     return [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ..workbench.models.spec import ModelSpec, PairSpec
 from ..workbench.storage.run import Run
 from .config import Experiment
+from .outdated import engine_of
 from .stored import automatic_dtypes
 
 if TYPE_CHECKING:
@@ -60,12 +61,14 @@ class RunModels:
     def _opened(self, spec: PairSpec) -> "ModelPair":
         from ..workbench.pair.model_pair import ModelPair
 
-        return ModelPair(
+        pair = ModelPair(
             spec,
             began_in=self._earlier_dtypes,
             may_try_weights=self._needs_weights,
             may_lack_weights=not self._needs_weights,
         )
+        pair.files.keeps_declared_length = engine_of(self._follows) == 1
+        return pair
 
     def _has_its_dtype(self, pair: "ModelPair") -> bool:
         earlier = self._earlier_dtypes(pair.files).get(tuple(pair.members))

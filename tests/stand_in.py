@@ -17,7 +17,7 @@ class StandIn:
         """The bodies of those that were answered."""
         self.trouble = lambda body: None
         """Gives a status to answer with, "drop", or None. It may also sleep, or swap the models."""
-        self.key = self.context = None
+        self.key = self.context = self.metrics = None
         self.gives_ids = self.scores_prompts = self.gives_logprobs = True
         self.in_flight = self.most_in_flight = 0
         self.port, self._http, self._lock = 0, None, threading.Lock()
@@ -47,7 +47,8 @@ class StandIn:
             self.stop()
 
     def listing(self):
-        return {"data": [{"id": name, "max_model_len": self.context} for name in self.models]}
+        card = {"max_model_len": self.context, "owned_by": "vllm"}
+        return {"data": [card | {"id": name} for name in self.models]}
 
     def answer(self, body):
         with self._lock:
@@ -102,7 +103,11 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._reply(lambda: (200, self.server.stand_in.listing()))
+        stand_in = self.server.stand_in
+        if self.path == "/metrics":
+            self._reply(lambda: (200, stand_in.metrics) if stand_in.metrics else (404, {}))
+        else:
+            self._reply(lambda: (200, stand_in.listing()))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -115,9 +120,10 @@ class _Handler(BaseHTTPRequestHandler):
         if status != "drop":
             with suppress(OSError):  # The client has gone.
                 self.send_response(status)
-                self.send_header("Content-Type", "application/json")
+                is_text = isinstance(reply, str)
+                self.send_header("Content-Type", "text/plain" if is_text else "application/json")
                 self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
+                self.wfile.write((reply if is_text else json.dumps(reply)).encode())
 
     def log_message(self, *arguments):
         pass

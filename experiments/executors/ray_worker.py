@@ -28,6 +28,7 @@ class Models(NamedTuple):
     pair: PairSpec
     further: tuple[tuple[str, ModelSpec], ...]
     fingerprint: str
+    keeps_declared_length: bool
 
     @classmethod
     def of(cls, pair: ModelPair) -> "Models":
@@ -35,10 +36,13 @@ class Models(NamedTuple):
         further = [
             (name, model.spec) for name, model in pair.members.items() if name not in ("base", "rl")
         ]
-        return cls(spec, tuple(further), pair.fingerprint(*pair.members))
+        return cls(
+            spec, tuple(further), pair.fingerprint(*pair.members), pair.files.keeps_declared_length
+        )
 
     def opened(self) -> ModelPair:
         pair = ModelPair(self.pair)
+        pair.files.keeps_declared_length = self.keeps_declared_length
         for name, spec in self.further:
             pair = pair.with_model(name, spec)
         if pair.fingerprint(*pair.members) != self.fingerprint:

@@ -66,6 +66,20 @@ def test_every_setting_is_sent_and_each_response_has_its_own_seed(server, served
     assert texts(fp.sample(pair, task.sampled(seed=1))) != texts(first)
 
 
+@pytest.mark.parametrize(
+    ("block_size", "seeded", "is_sent"),
+    [(16, None, True), (128, None, False), (128, True, True), (16, False, False)],
+)
+def test_vllm_on_a_cpu_gets_no_seed_as_one_can_kill_it(
+    server, served, make_task, block_size, seeded, is_sent
+):
+    server.metrics = f'vllm:cache_config_info{{mamba_block_size="128",block_size="{block_size}"}} 1'
+    check = fp.check_servers(pair := served(seeded=seeded), task := make_task(max_new_tokens=1))
+    fp.sample(pair, task)
+    assert {"seed" in body for body in server.sampled(0.6) + server.sampled()} == {is_sent}
+    assert check.seeded[0] == is_sent
+
+
 def test_requests_are_in_flight_together_up_to_the_batch_size(server, served, make_task):
     fp.check_servers(pair := served(), make_task())
     for size, expected in ((None, 12), (3, 3)):

@@ -137,19 +137,10 @@ class Task:
 
     def fingerprint(self, pair: "ModelPair") -> str:
         """Changes whenever a policy's graded responses could, other than through its weights."""
-        ends = [self.prompt.stop, sorted(pair.end_tokens), self.context_key(pair)]
+        ends = [self.prompt.stop, sorted(pair.end_tokens), pair.context_length]
         problems = [problem.identity for problem in self.problems]
         settings = [self.sampling.unbatched, ends, self.grading_key()]
         return digest(self.encode(pair), problems, settings)
-
-    def context_key(self, pair: "ModelPair") -> int:
-        """The context in a hash. Stored runs name the declared one, which serves while it fits."""
-        declared = pair.files.declared_length
-        if declared == pair.context_length:
-            return declared
-        longest = max((len(problem.prompt_ids) for problem in self.encode(pair)), default=0)
-        fits = longest + self.sampling.max_new_tokens <= declared
-        return declared if fits else pair.context_length
 
     def grading_key(self, problem_ids: Iterable[str] | None = None) -> str:
         """Changes with the reward, and with the rows of these problems if it reads them."""

@@ -23,6 +23,8 @@ class ServerSpec(Value):
     """The seconds for which the server may finish no response, before that counts as a failure."""
     verify: bool = True
     """Check that it holds this model's weights, which loads them here."""
+    seeded: bool | None = None
+    """Send a seed with each request. By default it does, except to vLLM's CPU build."""
 
     @classmethod
     def _expand(cls, shorthand: Any) -> Any:

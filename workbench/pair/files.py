@@ -23,6 +23,8 @@ class PairFiles:
         self.members = members
         """By role: `base`, `rl` if there is one, and then any further models."""
         self.vocabulary = vocabulary
+        self.keeps_declared_length = False
+        """Whether YaRN is not to stretch the context, as in a run that began without that."""
 
     @classmethod
     def of(cls, spec: PairSpec, may_lack_weights: bool = False) -> "PairFiles":
@@ -43,10 +45,14 @@ class PairFiles:
         self.vocabulary.require_match(name, checkpoint)
         if refusal := checkpoint.quantisation_refusal:
             raise InputError(refusal)
-        return PairFiles(self.spec, self.members | {name: checkpoint}, self.vocabulary)
+        files = PairFiles(self.spec, self.members | {name: checkpoint}, self.vocabulary)
+        files.keeps_declared_length = self.keeps_declared_length
+        return files
 
     @cached_property
     def context_length(self) -> int:
+        if self.keeps_declared_length:
+            return self.declared_length
         return min(member.context_length or sys.maxsize for member in self.members.values())
 
     @cached_property

@@ -261,8 +261,7 @@ class RolloutCache:
         return [prompts, *self._how_sampled(), policy.name, writer]
 
     def _how_sampled(self) -> list[Any]:
-        context = self.task.context_key(self.pair)
-        ends = [self.task.prompt.stop, sorted(self.pair.end_tokens), context]
+        ends = [self.task.prompt.stop, sorted(self.pair.end_tokens), self.pair.context_length]
         return [self.task.sampling.unbatched, ends]
 
     def _graded(

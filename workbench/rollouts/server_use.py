@@ -63,7 +63,7 @@ class ServerUse:
             require_room(server, max(len(p.prompt_ids) + task.room(pair, p) for p in problems))
             stored = self._stored(role)
             checks = make_table(_CHECKS, [*_rows(stored), server.row])
-            checks = checks.drop_duplicates(["url", "tokenised_again", "unchecked"])
+            checks = checks.drop_duplicates(["url", "tokenised_again", "seeded", "unchecked"])
             if len(checks) > len(stored):
                 self._store.write(self._store.path(_CHECKS, self._key(role)), _CHECKS, checks)
                 for caution in () if self._store.step_id else _cautions(checks.tail(1)):
@@ -117,6 +117,8 @@ def _origin(checks: pd.DataFrame) -> str:
         f"{_label(checks)} wrote on the server at {' and then '.join(checks.url.unique())}, as "
         f"'{checks.model.iloc[0]}', and shares no draws with forkpoint's engine."
     )
+    if not checks.seeded.all():
+        text += " It was sent no seeds, so a new run would get other responses."
     if (compared := checks[checks.unchecked.isna()]).empty:
         return text
     worst = compared.nlargest(1, "difference").iloc[0]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ Job = TypeVar("Job")
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
 _LISTING_SECONDS = 20.0
+_PAGES_ON_A_CPU = re.compile(r'cache_config_info\S*[{,]block_size="(128|256)"')
 _RETRIES_AFTER_SILENCE = 1
 """Each costs a whole timeout."""
 
@@ -63,6 +65,22 @@ class ServerClient:
         card = cards[self.spec.model]
         parent = cards.get(str(card.get("parent")), {})
         return parent | {key: value for key, value in card.items() if value is not None}
+
+    async def takes_seeds(self, card: Json) -> bool:
+        """vLLM's CPU build dies if it has to read a seeded prompt in two parts.
+
+        It does not say which build it is, but only that one has such large pages by default.
+        """
+        if self.spec.seeded is not None or card.get("owned_by") != "vllm":
+            return self.spec.seeded is not False
+        try:
+            address = f"{self.spec.url.removesuffix('/v1')}/metrics"
+            metrics = await asyncio.wait_for(
+                self._client.get(address, cast_to=str), _LISTING_SECONDS
+            )
+        except (openai.APIError, TimeoutError):
+            return True
+        return not _PAGES_ON_A_CPU.search(metrics)
 
     async def complete(self, body: Json) -> Json:
         """The one choice of a completion."""

@@ -13,13 +13,17 @@ _SEEDS = 2**31
 
 
 def completion_request(
-    context: Ids[int], tokens: int, sampling: Sampling, stop_rule: StopRule, key: int, card: Json
+    context: Ids[int],
+    tokens: int,
+    sampling: Sampling,
+    stop_rule: StopRule,
+    key: int | None,
+    card: Json,
 ) -> Json:
     """With every setting, since a server fills in the checkpoint's own for any that is left out."""
     body = {
         "prompt": [int(token) for token in context],
         "max_tokens": tokens,
-        "seed": key % _SEEDS,
         "n": 1,
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,
@@ -34,6 +38,8 @@ def completion_request(
         "skip_special_tokens": False,
         "return_token_ids": True,
     }
+    if key is not None:
+        body["seed"] = key % _SEEDS
     if card.get("owned_by") == "llamacpp":  # It would apply the temperature last.
         body["samplers"] = ["temperature", "top_k", "top_p"]
     return body

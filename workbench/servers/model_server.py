@@ -39,6 +39,7 @@ class ModelServer:
     spec: ServerSpec
     card: Json
     gives_ids: bool
+    takes_seeds: bool
     probe: Probe
     end_aliases: dict[int, int]
     """For each end token that only this model has, the shared one that stands for it."""
@@ -58,6 +59,7 @@ class ModelServer:
             "url": self.spec.url,
             "model": self.spec.model,
             "tokenised_again": not self.gives_ids,
+            "seeded": self.takes_seeds,
             "unchecked": self.unchecked,
             "positions": len(self.references.get(self.role, ())),
             "difference": self.difference,
@@ -151,8 +153,11 @@ async def _connect(
     response_tokens = min(_RESPONSE_TOKENS, room // 2)
     texts = probing.last_tokens(prompts, _PROMPTS, min(_PROMPT_TOKENS, room - response_tokens))
     stop_rule, gives_ids = StopRule(pair.tokenizer, pair.end_tokens, ()), True
+    takes_seeds = await client.takes_seeds(card)
     bodies = [
-        completion_request(text, response_tokens, Sampling(), stop_rule, seed, card)
+        completion_request(
+            text, response_tokens, Sampling(), stop_rule, seed if takes_seeds else None, card
+        )
         for seed, text in enumerate(texts)
     ]
     for text, choice in zip(
@@ -167,7 +172,7 @@ async def _connect(
     member = pair.members[role]
     scored = member.config.get_text_config().vocab_size
     end_aliases = pair.files.vocabulary.end_aliases(member, scored)
-    return ModelServer(role, client.spec, card, gives_ids, probe, end_aliases)
+    return ModelServer(role, client.spec, card, gives_ids, takes_seeds, probe, end_aliases)
 
 
 async def _read_probe(client: ServerClient, server: ModelServer) -> LogProbs | None:

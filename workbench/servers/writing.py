@@ -75,8 +75,9 @@ class ServerWriter:
         context, written = [*sequence.prompt_ids, *sequence.token_ids], len(sequence.token_ids)
         has_strayed = sequence in self._strayed
         key = int(digest(sequence.key, written), 16) if has_strayed else sequence.key
+        seed = key if server.takes_seeds else None
         body = completion_request(
-            context, sequence.limit - written, self._sampling, self._stop_rule, key, server.card
+            context, sequence.limit - written, self._sampling, self._stop_rule, seed, server.card
         )
         vocabulary, member = self._pair.files.vocabulary, self._pair.members[server.role]
         if has_strayed or server.role in vocabulary.added_tokens:

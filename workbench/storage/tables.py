@@ -86,7 +86,7 @@ declare(
 declare(
     "server_checks",
     columns.text("policy url model"),
-    columns.flag("tokenised_again"),
+    columns.flag("tokenised_again seeded"),
     columns.text("unchecked?"),
     columns.count("positions"),
     columns.number("difference rounding"),

@@ -1,5 +1,7 @@
 """verl's Megatron folders, and contexts that YaRN stretches."""
 
+import json
+
 import pytest
 import tiny
 import torch
@@ -54,21 +56,22 @@ def test_yarn_lets_responses_pass_the_declared_length(stretched, make_task):
     assert fp.profile(pair, rollouts).js.to_numpy() == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("max_new_tokens, is_kept", [(4, True), (40, False)])
-def test_a_run_samples_again_only_if_the_declared_length_cut_it_short(
-    stretched, write_config, tmp_path, monkeypatch, max_new_tokens, is_kept
+def test_a_released_run_keeps_its_declared_length_and_says_so(
+    stretched, write_config, tmp_path, monkeypatch
 ):
     config = write_config(
         tmp_path,
         pair={"base": str(stretched[2]), "rl": str(stretched[3])},
         problems={"path": "one.jsonl"},
-        sampling={"samples": 1, "max_new_tokens": max_new_tokens},
+        sampling={"samples": 1, "max_new_tokens": 40},
         steps=["sample"],
     )
     tiny.write_lines(tmp_path / "one.jsonl", [{"question": "Name a prime.", "answer": "7"}])
     with monkeypatch.context() as before:
         before.setattr(Checkpoint, "context_length", 32)
-        fp.run(config, tmp_path / "run")
+        record = fp.run(config, tmp_path / "run").record
+    (tmp_path / "run/run.json").write_text(json.dumps(record | {"engine": 1}))
     shards = set(tmp_path.glob("run/shards/responses/*"))
-    fp.run(config, tmp_path / "run")
-    assert (set(tmp_path.glob("run/shards/responses/*")) == shards) == is_kept
+    run = fp.run(config, tmp_path / "run")
+    assert set(tmp_path.glob("run/shards/responses/*")) == shards
+    assert "ended texts at 32 tokens in spite of YaRN" in str(run.record["warnings"])
