@@ -83,7 +83,7 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     assert groups.substitutions["operators"] == "'+' → '-'"
     rl = run.table("rollouts", step="profile")
     assert groups.rate_rl["operators"] == 1000 * len(rl) / rl.token_ids.map(len).sum()
-    every, matched = run.table("behaviour_controls").to_dict("records")
+    _, matched = run.table("behaviour_controls").to_dict("records")
     assert matched["replaced_share"] == pytest.approx(groups.replaced_share["operators"], rel=0.15)
     assert 0.3 < matched["recovery"] < 0.7 and matched["lead_low"] > 0
     example = run.record["steps"][1]["example"]
