@@ -61,6 +61,7 @@ from .workbench import check_servers as check_servers
 from .workbench import grade as grade
 from .workbench import group_means as group_means
 from .workbench import mean_reward as mean_reward
+from .workbench import read_evaluations as read_evaluations
 from .workbench import read_problems as read_problems
 from .workbench import read_rollouts as read_rollouts
 from .workbench import sample as sample

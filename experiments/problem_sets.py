@@ -40,6 +40,7 @@ class ProblemSets:
     def warnings(self) -> list[str]:
         notes = [note for report in self._reports for note in report.notes]
         notes += self._earlier.warnings() + self._pairing_warnings
+        notes += self._uncut_warnings()
         prompt = self._experiment.prompt
         template = f"{prompt.system}{prompt.template}" if prompt else ""
         for step in self._experiment.steps:
@@ -76,6 +77,16 @@ class ProblemSets:
         has_none = not (step.problems or self._experiment.problems)
         files = self.responses_for(step) or (self.files if has_none else {})
         return next(iter(files.values()), None)
+
+    def _uncut_warnings(self) -> list[str]:
+        problems = self._experiment.problems
+        is_cut = problems and any(p.limit or p.skip or p.part for p in problems.members.values())
+        readers = [f"'{step.id}'" for step in self._experiment.steps if self.responses_for(step)]
+        note = (
+            f"The `limit`, `skip` and `part` of `problems` do not apply to {', '.join(readers)}, "
+            "where a file of responses stands for sampling. Use that file's own `limit`."
+        )
+        return [note] if is_cut and readers else []
 
     def _read_files(
         self, steps: list[Analysis], previous: Run | None

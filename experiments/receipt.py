@@ -24,7 +24,7 @@ from ..workbench.storage.files import atomic
 from ..workbench.storage.run import RECORD
 
 _RECEIPT = ".receipt.json"
-_RESULTS = (RECORD, "shards", "exports", "adapters", "models")
+_RESULTS = (RECORD, "shards", "exports", "adapters", "models", "vectors")
 _SOURCES = ("workbench", "probes", "interventions", "experiments")
 _PACKAGES = ("torch", "transformers", "tokenizers", "peft", "math-verify", "datasets", "pandas")
 _RULES = {

@@ -17,7 +17,8 @@ from .grading.grader import grade as grade
 from .models.site import Site as Site
 from .pair.model_pair import ModelPair as ModelPair
 from .pair.model_pair import check as check
-from .rollouts.imported import read_rollouts as read_rollouts
+from .rollouts.reading import read_evaluations as read_evaluations
+from .rollouts.reading import read_rollouts as read_rollouts
 from .rollouts.server_use import check_servers as check_servers
 from .selection.slices import slices as slices
 from .stats.intervals import Estimate as Estimate

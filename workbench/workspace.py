@@ -106,7 +106,7 @@ class Workspace:
         if policy not in self.setting.files:
             return self.sample([self.pair.alone(policy)])
         imported, task = self.setting.files[policy]
-        rollouts = self.rollout_cache.asked_as(task).read_file(imported)
+        rollouts = imported.weighted(self.rollout_cache.asked_as(task).read_file(imported))
         sources = imported.sources([problem.id for problem in task.problems])
         self.store.save("rollout_sources", sources)
         self._file_notes[policy] = agreement(imported, task, rollouts, sources)

@@ -69,6 +69,7 @@ def _check_config(
     if not config.is_file():
         raise InputError(f"{config} is not a config file. Give one, or two models: BASE RL.")
     started = perf_counter()
+    from ...experiments.config_file import load_experiment
     from ...experiments.estimate import PROMPT_TOKENS, estimate_memory
     from ...experiments.strict_yaml import parse_assignment
     from ...experiments.time_estimate import estimate_time
@@ -80,6 +81,8 @@ def _check_config(
     shown: dict[str, Any] = {"fits": all(row["fits"] for row in rows), "steps": rows}
     if not as_json:
         print_estimate(rows, PROMPT_TOKENS)
+        if not with_time and load_experiment(config, overrides).pair.served:
+            print("The servers were not tried. A run checks them first, and so does --time.")
     if with_time:
         shown["time"] = estimate_time(config, overrides, pilot_problems=pilot_problems)
         for key in ("seconds", "start_seconds"):

@@ -31,7 +31,7 @@ def export_run(
     That needs no model if a finished export step has the measure; otherwise the run gets one first.
     Returns the finding.
     """
-    reserved = (RECORD, CHOICES, LIVE, "shards", "adapters")
+    reserved = (RECORD, CHOICES, LIVE, "shards", "adapters", "vectors")
     if any(out.resolve().is_relative_to(stored.folder / name) for name in reserved):
         raise InputError(f"{out} is part of the run itself. Give --out a new file's name.")
     require_free(out, overwrite)

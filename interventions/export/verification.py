@@ -65,8 +65,8 @@ def gather_evidence(
     shared_inputs += ["reward"] * by_reward + servers.use("base")
 
     def try_forks(chunk: list[_Fork]) -> pd.DataFrame:
-        servers.check("base")
-        return _try_forks(pair, task, chunk, samples)
+        with servers.checked("base"):
+            return _try_forks(pair, task, chunk, samples)
 
     shards = []
     with progress.task(f"Forking at {counted(len(forks), 'decision')}", len(forks)) as advance:

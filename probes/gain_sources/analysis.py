@@ -18,6 +18,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from ...workbench.analysis import GradedAnalysis
 from ...workbench.core.errors import InputError, require_columns
 from ...workbench.core.values import listed
+from ...workbench.data.readers.rollout_reader import MARK
 from ...workbench.data.task import Task
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
@@ -88,11 +89,12 @@ class GainSources(GradedAnalysis):
         # More tries solve more, so who solves a problem is judged on equally many.
         even = [r[r.groupby("problem_id").cumcount() < r.problem_id.map(sizes)] for r in (base, rl)]
         base, rl = _graded(base, counts.index), _graded(rl, counts.index)
+        knows_lengths = not any(map(_may_hide_truncation, (base, rl)))
         return GainSourcesResult(
             pass_at_k=pass_at_k(counts, ks),
             solved=who_solved(right_counts(*even)),
             gain_by_difficulty=gain_by_difficulty(base, rl),
-            gain_parts=gain_parts(task, counts, base, rl),
+            gain_parts=gain_parts(task, counts, base, rl, knows_lengths),
         )
 
     def report(
@@ -119,7 +121,7 @@ class GainSources(GradedAnalysis):
             findings.passes(curve),
             findings.who_solves(solvers, samples),
             findings.reach(parts, int(base.groupby("problem_id").size().median()), measure),
-            findings.difficulty(sources.gain_by_difficulty),
+            findings.difficulty(sources.gain_by_difficulty, _is_from_a_file(base)),
             findings.bounds(parts, measure),
             findings.failures(parts, measure),
         ]
@@ -164,10 +166,15 @@ def gain_sources(
         require_columns(
             rollouts, "sample", "problem_id", "sample_index", "text", "finish", "correct"
         )
-    if base.empty or not base.groupby("problem_id").size().equals(rl.groupby("problem_id").size()):
+    sizes = [rollouts.groupby("problem_id").size() for rollouts in (base, rl)]
+    if is_read := _is_from_a_file(base) and _is_from_a_file(rl):
+        _require_paired(base, rl)
+    if base.empty or not (
+        sizes[0].index.equals(sizes[1].index) if is_read else sizes[0].equals(sizes[1])
+    ):
         raise InputError(
             "The two models' rollouts differ in their problems or in how many samples each has. "
-            "Sample both on the same task."
+            "Sample both on the same task, or read two files with `read_evaluations`."
         )
     if unknown := set(base.problem_id) - {problem.id for problem in task.problems}:
         raise InputError(f"The task has no problem {min(unknown)}. Pass the one that was sampled.")
@@ -177,6 +184,28 @@ def gain_sources(
     # The task decides what is measured, since a user's frames need not say.
     base, rl = (rollouts.assign(outcome=task.grading.outcome) for rollouts in (base, rl))
     return analysis.explain(task, base, rl)
+
+
+def _is_from_a_file(rollouts: pd.DataFrame) -> bool:
+    return "rollout_id" in rollouts and bool(rollouts.rollout_id.str.startswith(MARK).any())
+
+
+def _may_hide_truncation(rollouts: pd.DataFrame) -> bool:
+    """Many tools do not record why a response ended."""
+    return _is_from_a_file(rollouts) and not (rollouts.finish == "length").any()
+
+
+def _require_paired(base: pd.DataFrame, rl: pd.DataFrame) -> None:
+    """Files that were read one by one number their problems in their own orders."""
+    first, second = (
+        dict(zip(map(tuple, rollouts.prompt_ids), rollouts.problem_id, strict=True))
+        for rollouts in (base, rl)
+    )
+    if any(second.get(prompt, name) != name for prompt, name in first.items()):
+        raise InputError(
+            "The two files give one prompt different ids. Read them together, with "
+            "`read_evaluations`."
+        )
 
 
 def _by_model(rollouts: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

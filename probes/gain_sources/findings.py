@@ -65,7 +65,9 @@ def reach(parts: dict[str, Estimate], samples: int, measure: Measure) -> str:
     return text
 
 
-def difficulty(gain_by_difficulty: pd.DataFrame) -> str:
+def difficulty(gain_by_difficulty: pd.DataFrame, is_from_files: bool) -> str:
+    if gain_by_difficulty.empty and is_from_files:
+        return "Gain by difficulty needs 2 or more of the base's responses to a problem."
     if gain_by_difficulty.empty:
         return "Gain by difficulty needs `sampling.samples` of 2 or more."
     groups, measure = [], Measure.of(gain_by_difficulty)
@@ -79,14 +81,22 @@ def difficulty(gain_by_difficulty: pd.DataFrame) -> str:
 
 def bounds(parts: dict[str, Estimate], measure: Measure) -> str:
     gain = "the gain in pass rate" if measure.is_reward else "the gain"
+    misformatted = f"{'gold' if measure.is_reward else 'right'} answers in the wrong format"
+    by_format = parts["format at most"].points()
+    if pd.isna((by_length := parts["truncated at most"]).value):
+        return (
+            f"Of {gain}, at most {by_format} can come from the base's {misformatted}. What running "
+            "out of tokens explains is not known, as a file marks no response as cut off."
+        )
     return (
-        f"Of {gain}, at most {parts['truncated at most'].points()} can come from the base "
-        f"running out of tokens, and {parts['format at most'].points()} from its "
-        f"{'gold' if measure.is_reward else 'right'} answers in the wrong format."
+        f"Of {gain}, at most {by_length.points()} can come from the base running out of tokens, "
+        f"and {by_format} from its {misformatted}."
     )
 
 
 def failures(parts: dict[str, Estimate], measure: Measure) -> str:
-    listed = "; ".join(f"{kind}, {parts[kind].points()}" for kind in FAILURES)
+    listed = "; ".join(
+        f"{kind}, {parts[kind].points()}" for kind in FAILURES if pd.notna(parts[kind].value)
+    )
     net = "Net gain in pass rate" if measure.is_reward else "Net"
     return f"{net}, by the kind of failure that RL removed: {listed}."

@@ -61,14 +61,17 @@ def gain_by_difficulty(base: pd.DataFrame, rl: pd.DataFrame) -> pd.DataFrame:
 
 
 def gain_parts(
-    task: Task, counts: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame
+    task: Task, counts: pd.DataFrame, base: pd.DataFrame, rl: pd.DataFrame, knows_lengths: bool
 ) -> pd.DataFrame:
     """Two splits whose parts add up to the gain, and bounds on what length and format explain.
 
     A split is net, so RL's own new truncations can hide those that it removed. A bound is not.
     Only a verdict can be a failure, so under `grading.outcome: reward` just the split by reach is
-    in mean reward. The column `outcome` says which rows are.
+    in mean reward. The column `outcome` says which rows are. Unless it `knows_lengths`, the rows on
+    truncation are undefined, and a response that was cut off counts by its text.
     """
+    if not knows_lengths:
+        base, rl = base.assign(finish="stop"), rl.assign(finish="stop")
     gains = counts.right_rl / counts.n_rl - counts.right_base / counts.n_base
     base_failures, rl_failures = _failure_shares(task, base), _failure_shares(task, rl)
     outcome_gains = gains_by_problem(base, rl).reindex(counts.index)
@@ -80,6 +83,9 @@ def gain_parts(
         by_problem["failure", kind] = base_failures[kind] - rl_failures[kind]
     for kind in ("truncated", "format"):
         by_problem["bound", f"{kind} at most"] = gains.clip(0, base_failures[kind])
+    if not knows_lengths:
+        for key in (("failure", "truncated"), ("bound", "truncated at most")):
+            by_problem[key] = gains * np.nan
     rows = [
         {"split": split, "part": part, **ratio(values, np.ones(len(values))).columns("gain", "")}
         | {"outcome": Measure.of(base).outcome if split == "reach" else "correct"}

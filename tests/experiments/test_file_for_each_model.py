@@ -149,3 +149,41 @@ def test_a_response_that_the_pair_cannot_read_is_left_out_and_counted(llama, run
     for made in (faulty, [*clean, row(20, [pair.vocab_size + tiny.PADDING])]):
         with pytest.raises(fp.InputError, match="ids outside"):
             fp.read_rollouts(tiny.write_lines(tmp_path / "c.jsonl", made), pair)
+
+
+def test_a_question_inside_a_longer_one_is_not_taken_for_it(run_on):
+    def sums(numbers, **gold):
+        return [
+            {"prompt": f"{n} + 2 =", "response": f" {n + 2}"} | {k: str(n + 2) for k in gold}
+            for n in numbers
+        ]
+
+    run = run_on(sums([*range(1, 10), 30, 31], gold=True), sums([*range(11, 20), 30, 31]))
+    assert run.table("pass_at_k")[["problems", "gain"]].values.tolist() == [[2, 0]]
+    with pytest.raises(fp.InputError, match="no problem in common"):
+        run_on(sums(range(1, 10), gold=True), sums(range(11, 20)))
+
+
+def test_a_problem_with_more_responses_does_not_count_more(llama, run_on, tmp_path):
+    base = rows(lambda n: 0, 2, problems=range(6)) + rows(lambda n: 16, 16, problems=range(6, 12))
+    run = run_on(base, rows(lambda n: 6, 8, every=lambda n: "one", step=int), slice_by="every")
+    figures = [highlight["figure"]["value"] for highlight in run.record["steps"][0]["highlights"]]
+    assert figures == pytest.approx([0.5, 0.75, 0.25])
+    assert run.table("slices").gain.dropna().tolist() == pytest.approx([0.25])
+    assert "has responses from 12 training steps" in said(run)
+
+    paths = [tmp_path / f"{role}.jsonl" for role in ("base", "rl")]
+    with pytest.warns(UserWarning):
+        read = fp.read_evaluations(*paths, llama.pair)
+        one_by_one = [fp.read_rollouts(path, llama.pair) for path in paths]
+    assert fp.gain_sources(*read).pass_at_k.equals(run.table("pass_at_k").drop(columns="step"))
+    with pytest.raises(fp.InputError, match="Read them together"):
+        fp.gain_sources(read.task, *one_by_one)
+
+
+@pytest.mark.parametrize("both_record_it", [False, True])
+def test_truncation_is_blamed_only_if_both_files_record_it(run_on, both_record_it):
+    base = rows(lambda n: 0, 2, finish_reason=lambda n: ["stop", "length"][n % 2])
+    rl = [{k: v for k, v in row.items() if both_record_it or k != "finish_reason"} for row in base]
+    parts = run_on(base, rl).table("gain_parts").set_index("part").gain
+    assert np.isnan(parts["truncated"]) != both_record_it and parts["wrong answer"] == 0

@@ -134,12 +134,33 @@ def test_a_server_that_dies_loses_only_the_shards_in_flight(llama, server, confi
     assert resumed.table("rollouts").equals(whole.table("rollouts"))
 
 
-def test_a_run_that_only_samples_needs_no_weights(llama, config, tmp_path, no_models):
+def test_a_run_that_only_samples_needs_no_weights(llama, server, config, tmp_path, no_models):
     bare = shutil.copytree(
         llama.folder, tmp_path / "bare", ignore=shutil.ignore_patterns("*.safe*")
     )
     run = fp.run(config(["sample", "gain_sources"], bare), tmp_path / "run")
     assert "could not check that the server holds the rl model" in findings(run, "gain_sources")
     assert len(run.table("pass_at_k")) == 3
+    # The next checkpoint has the same config and the same name on the server.
+    sampled = len(server.sampled())
+    later = shutil.copytree(bare, tmp_path / "later")
+    fp.run(config(["sample", "gain_sources"], later), tmp_path / "run")
+    assert len(server.sampled()) == 2 * sampled
     with pytest.raises(fp.InputError, match=r"has no model\.safetensors"):
         fp.run(config(["profile"], bare), tmp_path / "other")
+
+
+def test_responses_of_other_weights_are_never_certified(llama, server, config, tmp_path):
+    path, folder = config([{"sample": {"policy": "rl"}}], grading=None), tmp_path / "run"
+    server.models["rl"] = llama.base
+    fp.run(path, folder, {"pair.rl.server.verify": False})
+    with pytest.raises(fp.InputError, match="is not the rl model"):
+        fp.run(path, folder)
+
+    def reload_midway(body):
+        server.models["rl"] = llama.base if len(server.sampled()) > 5 else llama.rl
+
+    server.trouble, server.requests = reload_midway, []
+    with pytest.raises(fp.InputError, match="changed its weights while it sampled"):
+        fp.run(path, folder, {"sampling.batch_size": 1})
+    assert "were found to have changed" in findings(fp.run(path, folder), "sample")

@@ -33,13 +33,14 @@ class QuestionIndex:
         self._sizes = {len(anchor) for anchor in self._by_anchor}
 
     def within(self, prompt: str) -> list[Match]:
-        """The one that ends last comes last. A question does not end in the middle of a word."""
+        """The one that ends last comes last. A question cuts no number, and ends no word short."""
         plain, matches = _plain(prompt), []
         for size in self._sizes:
             for at in range(len(plain) - size + 1):
                 for start, text, problem in self._by_anchor.get(plain[at : at + size], ()):
                     end = at - start + len(text)
                     is_cut = text[-1:].isalnum() and plain[end : end + 1].isalnum()
+                    is_cut |= text[:1].isdigit() and plain[: at - start][-1:].isdigit()
                     if at >= start and plain.startswith(text, at - start) and not is_cut:
                         matches.append((end, len(text), Match(problem, plain[end:])))
         matches.sort(key=itemgetter(0, 1))

@@ -285,6 +285,8 @@ class Checkpoint:
             identity = [
                 file_hash(path) for path in (config, *(() if is_bare else self.weight_files()))
             ]
+            # The checkpoints of one training have the same config, so only their paths differ.
+            identity += [str(self.spec)] if is_bare else []
         if self.adapted:
             identity.append(self.adapter_config.get("lora_alpha"))
         return digest(identity, self.adapted and self.adapted.fingerprint)

@@ -1,7 +1,7 @@
 """Finding each problem in both models' files, whose order, ids and prompts may all differ."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from ..core.errors import InputError, counted
@@ -20,7 +20,9 @@ def pair_files(first: ImportedRollouts, second: ImportedRollouts) -> list[str]:
 
     Returns warnings for the steps that read both.
     """
-    matches = _matches(first, second)
+    # Files that share any question ask alike, and a longer one there is another problem.
+    exact = _matches((keys(first), keys(second)) for keys in (_prompts, _known, _questions))
+    matches = exact or _matches(_by_wrapping(first, second))
     if not matches:
         raise InputError(
             f"{first.name} and {second.name} have no problem in common. If they wrap the same "
@@ -54,6 +56,25 @@ def pair_files(first: ImportedRollouts, second: ImportedRollouts) -> list[str]:
         for file, other in ((first, second), (second, first))
         if (alone := len(file.problems) - len(matches))
     ]
+    if not exact:
+        name = next(iter(matches.values()))
+        places = " and ".join(file.responses[name][0].place for file in (first, second))
+        warnings.append(
+            "No question is the same in both files, so problems are paired where one's prompt "
+            f"wraps the other's, as in {places}. To be sure, give the bare questions as `problems`."
+        )
+    for file in (first, second):
+        steps = {
+            str(r.row["step"])
+            for group in file.responses.values()
+            for r in group
+            if "step" in r.row
+        }
+        if len(steps) > 1:
+            warnings.append(
+                f"{file.name} has responses from {len(steps)} training steps, and they are all "
+                f"taken as the {file.role} model's. To study one checkpoint, give only its file."
+            )
     if other_prompts:
         warnings.append(
             f"The two files ask {counted(other_prompts, 'problem')} with different prompts, so "
@@ -62,25 +83,20 @@ def pair_files(first: ImportedRollouts, second: ImportedRollouts) -> list[str]:
     return warnings
 
 
-def _matches(first: ImportedRollouts, second: ImportedRollouts) -> dict[str, str]:
+def _matches(ways: Iterable[tuple[Keys, Keys]]) -> dict[str, str]:
     """From the second's ids to the first's. The files' own ids prove nothing, and are not used."""
     matches: dict[str, str] = {}
-
-    def match(first_keys: Keys, second_keys: Keys) -> None:
+    for first_keys, second_keys in ways:
         taken = set(matches.values())
         by_key = _unique({name: key for name, key in first_keys.items() if name not in taken})
         unmatched = {name: key for name, key in second_keys.items() if name not in matches}
-        for key, name in _unique(unmatched).items():
-            if key in by_key:
-                matches[name] = by_key[key]
-
-    ways: list[Callable[[ImportedRollouts], Keys]] = [_prompts, _known, _questions]
-    for keys_of in ways:
-        match(keys_of(first), keys_of(second))
-    if len(matches) < min(len(first.problems), len(second.problems)):
-        match(_wrapped(first, second), {name: name for name in second.responses})
-        match({name: name for name in first.responses}, _wrapped(second, first))
+        matches |= {name: by_key[key] for key, name in _unique(unmatched).items() if key in by_key}
     return matches
+
+
+def _by_wrapping(first: ImportedRollouts, second: ImportedRollouts) -> list[tuple[Keys, Keys]]:
+    first_ids, second_ids = ({name: name for name in file.responses} for file in (first, second))
+    return [(_wrapped(first, second), second_ids), (first_ids, _wrapped(second, first))]
 
 
 def _unique(keys: Keys) -> dict[Hashable, str]:

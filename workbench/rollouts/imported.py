@@ -2,11 +2,9 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -23,10 +21,10 @@ from ..data.readers.rollout_record import RolloutRecord
 from ..data.task import Task
 from ..grading.content_hash import content_hash
 from ..grading.grader import Grading, grader_for
+from ..stats.scores import WEIGHT
 from ..storage.tables import make_table
 from .file_tokens import FileTokenizer, Unreadable
 from .file_warnings import left_out_note, respelt_note, score_warnings, token_warnings
-from .reward_checks import warn_of_rewards
 from .verdicts import grade_responses
 
 if TYPE_CHECKING:
@@ -204,6 +202,12 @@ class ImportedRollouts:
             rollouts["outcome"] = None
         return rollouts
 
+    def weighted(self, rollouts: pd.DataFrame) -> pd.DataFrame:
+        """Beside another file, each problem counts equally, however many responses it has here."""
+        sizes = rollouts.groupby("problem_id").problem_id.transform("size")
+        is_uneven = self.is_one_of_two and sizes.nunique() > 1
+        return rollouts.assign(**{WEIGHT: 1 / sizes}) if is_uneven else rollouts
+
     def ungraded(
         self, pair: "ModelPair", task: Task, prompts: dict[str, tuple[int, ...]]
     ) -> pd.DataFrame:
@@ -249,34 +253,6 @@ class ImportedRollouts:
         return f"{MARK}{self.role}/{problem_id}/{index}"
 
 
-def read_rollouts(
-    path: str | Path,
-    pair: "ModelPair",
-    *,
-    prompt: Prompt | str | None = None,
-    grading: Grading | None = None,
-    **options: Any,
-) -> pd.DataFrame:
-    """A file of responses as the `rollouts` table, with the columns of `rollout_sources` too.
-
-    Options are the config's `rollouts` keys. `prompt` is for a file that has only the questions.
-    """
-    imported = ImportedRollouts(RolloutSource.of(path=path, **options))
-    if imported.needs_prompt and prompt is None:
-        raise InputError(f"{path} has questions and no prompts. Pass the `prompt` that was used.")
-    task = Task(
-        imported.problems, Prompt.model_validate(prompt or {}), grading=grading or Grading()
-    )
-    imported = imported.readable(pair, task)
-    task = replace(task, problems=imported.problems)
-    encoded = imported.prompted(task, pair).encode(pair)
-    prompts = {problem.problem_id: problem.prompt_ids for problem in encoded}
-    for warning in imported.warnings(pair, task):
-        warnings.warn(warning, stacklevel=2)
-    rollouts = warn_of_rewards(task.grading, imported.graded(pair, task, prompts))
-    return rollouts.merge(imported.sources(list(prompts)))
-
-
 def agreement(
     imported: ImportedRollouts, task: Task, rollouts: pd.DataFrame, sources: pd.DataFrame
 ) -> str:
@@ -284,6 +260,8 @@ def agreement(
     has_file_verdict, has_gold = sources.file_correct.notna(), _has_gold(task, rollouts)
     origin = f"{imported.name}, for {imported.role}" if imported.is_one_of_two else "a file"
     text = f"Read from {origin}: {counted(len(rollouts), 'response')}. {imported.left_out}".strip()
+    if WEIGHT in rollouts:
+        text += " Its problems have different numbers of responses, and each counts equally."
     if imported.gives_rewards(task.grading):
         return f"{text} Their rewards are the file's own scores."
     if adopted := (has_file_verdict & ~has_gold).sum():

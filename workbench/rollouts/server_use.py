@@ -1,7 +1,8 @@
 """One step's use of servers: what names their shards, their checks, and what the findings say."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,23 +16,28 @@ from ..storage.tables import make_table
 from .executor import Executor
 
 _CHECKS = "server_checks"
+_CHANGED = "its weights were found to have changed. Run into a new folder"
 _LABELS = {"base": "The base", "rl": "The RL model"}
 
 
 def server_keys(pair: ModelPair, roles: Iterable[str]) -> list[Any]:
-    """For the names of shards. A server's address is left out, as a new job gives it another."""
-    return [["server", role, pair.servers[role].model] for role in roles if role in pair.servers]
+    """For the names of shards. A server's address is left out, as a new job gives it another.
+
+    What was sampled with the check off is kept apart, so that switching it on has an effect.
+    """
+    servers = {role: pair.servers[role] for role in roles if role in pair.servers}
+    return [["server", role, server.model, server.verify] for role, server in servers.items()]
 
 
 class _CheckingExecutor(Executor):
-    """Computes shards in this process, since their work is done on servers, after a check."""
+    """Computes shards in this process, since their work is done on servers, between two checks."""
 
-    def __init__(self, check: Callable[[], None]) -> None:
-        self._check = check
+    def __init__(self, checked: Callable[[], AbstractContextManager[None]]) -> None:
+        self._checked = checked
 
     def run(self, *arguments: Any, **keywords: Any) -> None:
-        self._check()
-        super().run(*arguments, **keywords)
+        with self._checked():
+            super().run(*arguments, **keywords)
 
 
 class ServerUse:
@@ -45,7 +51,23 @@ class ServerUse:
         return server_keys(self._pair, roles)
 
     def executor(self, roles: Iterable[str]) -> Executor:
-        return _CheckingExecutor(partial(self.check, *roles))
+        return _CheckingExecutor(partial(self.checked, *roles))
+
+    @contextmanager
+    def checked(self, *roles: str) -> Iterator[None]:
+        """Around some sampling. A LoRA can be loaded anew without any request failing."""
+        self.check(*roles)
+        yield
+        for role in (role for role in roles if role in self._pair.servers):
+            from ..servers.model_server import server_that_changed
+
+            if server := server_that_changed(self._pair, role):
+                self._keep(role, server.row | {"unchecked": _CHANGED})
+                raise InputError(
+                    f"The model '{server.spec.model}' on {server.spec} changed its weights while "
+                    "it sampled, so some responses are another model's. Serve the right one, and "
+                    "sample again: for a run, into a new folder."
+                )
 
     def check_new(self, *roles: str) -> None:
         """One that the run has used before may be gone, and is checked only if it is needed."""
@@ -61,13 +83,16 @@ class ServerUse:
             problems = task.encode(pair)
             server = server_of(pair, role, [problem.prompt_ids for problem in problems])
             require_room(server, max(len(p.prompt_ids) + task.room(pair, p) for p in problems))
-            stored = self._stored(role)
-            checks = make_table(_CHECKS, [*_rows(stored), server.row])
-            checks = checks.drop_duplicates(["url", "tokenised_again", "seeded", "unchecked"])
-            if len(checks) > len(stored):
-                self._store.write(self._store.path(_CHECKS, self._key(role)), _CHECKS, checks)
-                for caution in () if self._store.step_id else _cautions(checks.tail(1)):
-                    warnings.warn(caution, stacklevel=2)
+            self._keep(role, server.row)
+
+    def _keep(self, role: str, row: dict[str, Any]) -> None:
+        stored = self._stored(role)
+        checks = make_table(_CHECKS, [*_rows(stored), row])
+        checks = checks.drop_duplicates(["url", "tokenised_again", "seeded", "unchecked"])
+        if len(checks) > len(stored):
+            self._store.write(self._store.path(_CHECKS, self._key(role)), _CHECKS, checks)
+            for caution in () if self._store.step_id else _cautions(checks.tail(1)):
+                warnings.warn(caution, stacklevel=2)
 
     def table(self) -> pd.DataFrame:
         """The checks of the servers that were used, which become one of the step's tables."""

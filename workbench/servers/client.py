@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 import openai
 
+from ..core import progress
 from ..core.errors import InputError, counted, first_line, suggest
 from ..models.server_spec import ServerSpec
 
@@ -18,6 +19,7 @@ Job = TypeVar("Job")
 
 KEY_VARIABLES = ("VLLM_API_KEY", "OPENAI_API_KEY")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 30.0
+_WAIT_WORTH_A_NOTE = 2.0
 _LISTING_SECONDS = 20.0
 _PAGES_ON_A_CPU = re.compile(r'cache_config_info\S*[{,]block_size="(128|256)"')
 _RETRIES_AFTER_SILENCE = 1
@@ -164,7 +166,10 @@ class ServerClient:
                 f"{state}, {fix}. A run keeps its finished work, and resumes from there."
             ) from failure
         usual = _FIRST_WAIT * 2 ** min(earlier, 10)
-        await asyncio.sleep(min(max(usual, failure.wait), _LONGEST_WAIT))
+        seconds = min(max(usual, failure.wait), _LONGEST_WAIT)
+        if seconds >= _WAIT_WORTH_A_NOTE:
+            progress.note(f"  {self._named} {failure}. Trying again in {seconds:.0f} s.")
+        await asyncio.sleep(seconds)
 
     async def _complete(self, body: Json) -> Json:
         choices = await self._send("/completions", body | {"model": self.spec.model}, "choices")

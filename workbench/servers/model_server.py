@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from anyio.from_thread import start_blocking_portal
 
 from ..core import progress
@@ -25,10 +26,16 @@ from .probe import LogProbs, Probe
 Result = TypeVar("Result")
 
 _PROMPTS, _PROMPT_TOKENS, _RESPONSE_TOKENS = 4, 128, 32
+_PLACES_AT_A_GLANCE = 8
 _RETRIES_AT_FIRST = 3
 """A server that has never answered is more likely misnamed than restarting."""
 _IDLE_SECONDS = 30
 """After so long without a request, it may have been restarted unseen."""
+
+
+class OtherWeights(InputError):
+    """A server does not hold the model that it was given for."""
+
 
 _servers: "WeakKeyDictionary[ModelPair, dict[str, ModelServer]]" = WeakKeyDictionary()
 
@@ -47,6 +54,7 @@ class ModelServer:
     """Why its weights were not compared, if they were not."""
     references: dict[str, LogProbs] = field(default_factory=dict)
     """By role, what the local models make of the probe."""
+    first_answer: LogProbs | None = None
     rounding: float | None = None
     difference: float | None = None
     last_heard: float = field(default_factory=time.monotonic)
@@ -73,6 +81,16 @@ class ModelServer:
                 raise self.changed("no longer gives log-probabilities")
             self.require_same_weights(served)
 
+    async def glance(self, client: ServerClient) -> None:
+        """`recheck`, if the server reads the probe's first text otherwise than it did."""
+        if self.first_answer is not None and self.rounding is not None:
+            cuts = self.probe.cuts and self.probe.cuts[:_PLACES_AT_A_GLANCE]
+            part = Probe(self.probe.texts if cuts else self.probe.texts[:1], cuts)
+            if (now := await probing.read_on_server(client, part)) is not None and not np.allclose(
+                now, self.first_answer[: len(now)], rtol=0, atol=self.rounding
+            ):
+                await self.recheck(client)
+
     def changed(self, how: str) -> InputError:
         return InputError(
             f"The server at {self.spec.url} {how}. Start it as it was before, and run again."
@@ -95,7 +113,7 @@ class ModelServer:
                     f"its log-probabilities lie {abs(share):.0%} of the way {direction} {name}'s"
                 )
         if cause:
-            raise InputError(
+            raise OtherWeights(
                 f"The model '{self.spec.model}' on {self.spec} is not the {self.role} model that "
                 f"the config names: {cause}. Serve that checkpoint, and name a LoRA by its own "
                 "name in `server.model`. To accept a quantised copy, set `server.verify: false`."
@@ -112,6 +130,17 @@ def server_of(pair: ModelPair, role: str, prompts: Sequence[Sequence[int]]) -> M
         _ask(servers[role].spec, servers[role].recheck)
     servers[role].last_heard = time.monotonic()
     return servers[role]
+
+
+def server_that_changed(pair: ModelPair, role: str) -> ModelServer | None:
+    """After its work. One that has gone by then has done that work, and is not waited for."""
+    if server := _servers.get(pair, {}).get(role):
+        try:
+            _ask(server.spec.model_copy(update={"retries": 0}), server.glance)
+        except InputError as error:
+            forget_server(pair, role)
+            return server if isinstance(error, OtherWeights) else None
+    return None
 
 
 def forget_server(pair: ModelPair, role: str) -> None:
@@ -135,12 +164,13 @@ def _checked(pair: ModelPair, role: str, prompts: Sequence[Sequence[int]]) -> Mo
     if not spec.verify:
         server.unchecked = "`server.verify` is off"
     elif pair.members[role].is_absent:
-        server.unchecked = "its weights are not on this machine"
+        server.unchecked = "its weights were not on this machine"
     elif (served := _ask(spec, lambda client: _read_probe(client, server))) is None:
         server.unchecked = "the server gives no log-probabilities"
     else:
         _read_references(pair, server)
         server.require_same_weights(served)
+        server.first_answer = served
     return server
 
 

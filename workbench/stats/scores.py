@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 from .authorship import written_counts
 from .intervals import UNDEFINED, Estimate, bootstrap, mean, ratio, share, share_difference
 
+WEIGHT = "response_weight"
+"""A column that rollouts may have, so that problems with more responses do not count more."""
 MOST_MISMATCH = 0.15
 """A control counts as matched on replacements if its share is within this much of the gate's."""
 
@@ -134,9 +136,13 @@ def _bootstrap_accuracies(statistic: Callable[..., Any], *policies: pd.DataFrame
 
 def _totals(*policies: pd.DataFrame) -> Float[np.ndarray, "column problem"]:
     """Each policy's sum and count of outcomes, on each problem that is graded for any."""
-    totals = [
-        outcomes(rollouts).groupby(rollouts.problem_id).agg(["sum", "count"])
-        for rollouts in policies
-    ]
+    totals = []
+    for rollouts in policies:
+        scores, weights = (
+            outcomes(rollouts),
+            rollouts[WEIGHT].fillna(1) if WEIGHT in rollouts else 1,
+        )
+        weighted = pd.DataFrame({"sum": scores * weights, "count": scores.notna() * weights})
+        totals.append(weighted.groupby(rollouts.problem_id.to_numpy()).sum())
     table = pd.concat(totals, axis=1).fillna(0).to_numpy(float)
     return table[table[:, 1::2].any(1)].T
