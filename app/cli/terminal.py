@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ...workbench.grading.grader import Verdict
     from ...workbench.pair.preflight import Preflight
 
-_WIDEST_CELL, _NARROWEST_HEADING = 44, 12
+_WIDEST_FIGURE, _NARROWEST_HEADING = 24, 14
 _STATUS_STYLES = {"warning": "yellow", "refused": "bold red"}
 
 
@@ -93,11 +93,10 @@ def _as_table(detail: dict[str, Any]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for number, heading in enumerate(detail["columns"]):
         cells = [row[number] for row in detail["rows"]]
-        # Headings wrap before figures do.
-        width = min(max(map(len, [*cells, *heading.split(), ""])), _WIDEST_CELL)
-        table.add_column(
-            visible(heading), overflow="fold", max_width=max(width, _NARROWEST_HEADING)
-        )
+        # Headings and long text wrap before figures do.
+        width = max(map(len, [*cells, *heading.split(), ""]))
+        least, most = min(width, _WIDEST_FIGURE), max(width, _NARROWEST_HEADING)
+        table.add_column(visible(heading), overflow="fold", min_width=least, max_width=most)
     for row in detail["rows"]:
         table.add_row(*map(visible, row))
     return table

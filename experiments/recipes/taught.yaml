@@ -20,3 +20,5 @@ steps:
   - sharpening
   # Which kinds of decision carry it?
   - behaviours
+  # Can a few fixed vectors do the same?
+  - steering

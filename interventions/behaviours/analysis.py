@@ -110,7 +110,7 @@ class Behaviours(GradedAnalysis):
             takeaway=answer,
             headline=findings.clause(leader) if leader else "",
             example=worked_example(base, alone, questions, workspace.pair.tokenizer),
-            details=[findings.table(measured, measure)],
+            details=findings.tables(measured, measure),
             summary={
                 "gain": gain,
                 "leader": leader and leader["name"],

@@ -13,6 +13,8 @@ from ...workbench.stats.scores import MOST_MISMATCH
 from .result import BehavioursResult
 
 Row = dict[Any, Any]
+_NOTABLE = 0.1
+"""A second group is named in the answer only if it surely recovers this much."""
 
 
 def leader_of(result: BehavioursResult) -> Row | None:
@@ -40,20 +42,20 @@ def answer(result: BehavioursResult, gain: Estimate) -> str:
         together = share_of_gain(Estimate.of(result.behaviour_controls.iloc[0], "recovery"))
         return f"No one group measurably carries the gain. All changes together recover {together}."
     text = f"{_capital(clause(leader))}, with {leader['share']:.0%} of the changed positions."
-    others = result.named[(result.named.name != leader["name"]) & (result.named.recovery_low > 0)]
-    for runner_up in others.head(1).to_dict("records"):
+    others = result.named[result.named.name != leader["name"]]
+    for runner_up in others[others.recovery_low > _NOTABLE].head(1).to_dict("records"):
         text += f" Next, {clause(runner_up)}."
     return text
 
 
 def necessity(result: BehavioursResult) -> list[str]:
-    if not len(named := result.named.dropna(subset="lost")):
+    if result.named.lost.isna().all():
         return []
-    needed = named.nlargest(1, "lost").iloc[0].to_dict()
-    if not needed["lost_low"] > 0:
+    needed = result.named[result.named.lost_low > 0].nlargest(2, "lost").to_dict("records")
+    losses = [f"{row['name']} loses {share_of_gain(Estimate.of(row, 'lost'))}" for row in needed]
+    if not losses:
         return ["Leaving out any one group measurably loses none of the gain."]
-    lost = share_of_gain(Estimate.of(needed, "lost"))
-    return [f"The group that is missed most is {needed['name']}: without it, {lost} is lost."]
+    return [f"Of all RL's changes, leaving out the group {', and leaving out '.join(losses)}."]
 
 
 def controls(result: BehavioursResult, changed: str) -> list[str]:
@@ -77,18 +79,23 @@ def controls(result: BehavioursResult, changed: str) -> list[str]:
     return sentences
 
 
-def table(result: BehavioursResult, measure: Measure) -> Detail:
+def tables(result: BehavioursResult, measure: Measure) -> list[Detail]:
     clusters = result.behaviours[result.behaviours.source == "cluster"]
-    rows = [
+    groups = pd.concat([result.named, clusters]).to_dict("records")
+    worth = [
         [
             row["name"],
-            percent_cell(Estimate.of(row, "recovery")),
-            percent_cell(Estimate.of(row, "lost")),
-            percent_cell(Estimate.of(row, "share")),
+            *(percent_cell(Estimate.of(row, name)) for name in ("recovery", "lost", "share")),
+        ]
+        for row in groups
+    ]
+    contents = [
+        [
+            row["name"],
             *(number_cell(Estimate.of(row, f"rate_{role}"), 0) for role in ("base", "rl")),
             row["substitutions"],
         ]
-        for row in pd.concat([result.named, clusters]).to_dict("records")
+        for row in groups
     ]
     note = f"The gain is in {measure.name}. The groups' effects interact, and need not add up."
     if len(clusters):
@@ -96,16 +103,12 @@ def table(result: BehavioursResult, measure: Measure) -> Detail:
             " The clusters divide the same changes in another way, and are measured on the "
             f"{counted(clusters.problems.iloc[0], 'problem')} that they were not found on."
         )
-    columns = [
-        "group",
-        "recovered alone (% of gain)",
-        "lost without it (% of gain)",
-        "changed positions (%)",
-        "base (per 1,000 tokens)",
-        "RL (per 1,000 tokens)",
-        "commonest changes",
+    causal = ["recovered alone (% of gain)", "lost without it (% of gain)", "changed positions (%)"]
+    rates = ["base (per 1,000 tokens)", "RL (per 1,000 tokens)", "commonest changes"]
+    return [
+        Detail("What each group carries", ["group", *causal], worth, note),
+        Detail("What is in each group", ["group", *rates], contents),
     ]
-    return Detail("The groups", columns, rows, note)
 
 
 def _capital(text: str) -> str:

@@ -41,19 +41,20 @@ def worked_example(
 ) -> WorkedExample | None:
     """`mixed` are responses of the base with some of RL's tokens, on the same draws as `base`.
 
-    It is the shortest of those that the fewest replacements improve. None if none is improved.
+    Of those that the fewest replacements improve, it has the most usual length. None if none is.
     """
     before, after = (r.assign(score=scores.outcomes(r)).set_index(_PLACE) for r in (base, mixed))
     after = after.assign(gain=after.score - before.score.reindex(after.index))
     improved = after[after.gain > 0]
     if improved.empty:
         return None
+    lengths = improved.token_ids.map(len), before.token_ids.map(len).reindex(improved.index)
     # One that ran into the length limit shows nothing of a wrong turn.
     ranked = improved.assign(
         is_cut=before.finish.reindex(improved.index) == "length",
         loss=-improved.gain,
-        length=improved.token_ids.map(len) + before.token_ids.map(len).reindex(improved.index),
-    ).sort_values(["is_cut", "changed_tokens", "loss", "length"], kind="stable")
+        oddness=sum((length - length.median()).abs() for length in lengths),
+    ).sort_values(["is_cut", "changed_tokens", "loss", "oddness"], kind="stable")
     place, measure = ranked.index[0], Measure.of(base)
     failed, mended = before.loc[place].to_dict(), after.loc[place].to_dict()
     pairs = enumerate(zip(failed["token_ids"], mended["token_ids"], strict=False))
@@ -86,7 +87,7 @@ def worked_example(
         before=branch(failed, "The base"),
         after=branch(mended, "With RL's token"),
         caption=(
-            f"{cause}. This is the simplest of the {len(improved):,} responses in "
+            f"{cause}. This is one of the simplest of the {len(improved):,} responses in "
             f"{len(after):,} that improve; {(after.gain < 0).sum():,} get worse."
         ),
     )
