@@ -7,15 +7,15 @@ import pandas as pd
 
 from ...workbench.core.errors import counted
 from ...workbench.findings.charts import Highlight
+from ...workbench.findings.details import share_of_gain
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.sentences import failure_note, gain_sentence, no_gain
 from ...workbench.findings.unreadable import FormatEffect, unreadable_counts
 from ...workbench.stats.intervals import Estimate
+from . import details
 from .result import METHOD_NAMES, SteeringResult, band_name
 
 Row = dict[Any, Any]
-_TOKENS_NAMED = 5
-_LAYERS_NAMED = 3
 
 
 def steering_outcome(result: SteeringResult, folder: str) -> Outcome:
@@ -49,6 +49,8 @@ def steering_outcome(result: SteeringResult, folder: str) -> Outcome:
     return Outcome(
         findings=[finding for finding in findings if finding],
         summary={"steering": rows, "vectors": folder, "recovery": Estimate.of(first, "recovery")},
+        takeaway=findings[0],
+        details=[details.by_policy(result), details.by_layer(result)],
         headline=headline,
         highlights=highlights,
         files=[folder],
@@ -76,8 +78,9 @@ def _verdict(result: SteeringResult, row: Row, control: Row) -> str:
         is_first = row["method"] == result.steering.method[0]
         return text + f" There is no gain to recover: {reason}." * is_first
     text = (
-        f"With RL switched off, adding {added} to the base recovers {_share(row, 'recovery')} of "
-        f"RL's gain, against {_share(control, 'recovery')} for random vectors of the same size."
+        f"With RL switched off, adding {added} to the base recovers "
+        f"{share_of_gain(Estimate.of(row, 'recovery'))}, against {_share(control, 'recovery')} "
+        "for random vectors of the same size."
     )
     if not row["over_control_low"] > 0:
         return f"{text} That is not measurably better than random."
@@ -100,16 +103,15 @@ def _bands(result: SteeringResult) -> str:
     if not result.has_gain or result.steering_bands.empty:
         return ""
     bands = result.steering_bands.sort_values("recovery_lost", ascending=False).to_dict("records")
-    most, *others = bands
+    most = bands[0]
     if not most["recovery_lost_low"] > 0:
         return (
             f"None of {len(bands)} runs of layers is measurably needed. Leaving out the vectors of "
-            f"{band_name(most)} loses most: {_share(most, 'recovery_lost')} of RL's gain."
+            f"{band_name(most)} loses most: {share_of_gain(Estimate.of(most, 'recovery_lost'))}."
         )
-    rest = ", and ".join(f"{_share(b, 'recovery_lost')} without {band_name(b)}" for b in others)
     return (
-        f"Without the vectors of {band_name(most)}, the steered base loses "
-        f"{_share(most, 'recovery_lost')} of RL's gain. It loses {rest}."
+        f"Of {len(bands)} runs of layers, the steered base loses most without the vectors of "
+        f"{band_name(most)}: {share_of_gain(Estimate.of(most, 'recovery_lost'))}."
     )
 
 
@@ -117,29 +119,23 @@ def _layers(result: SteeringResult) -> str:
     layers = result.steering_layers.dropna(subset="kl_removed")
     if len(layers) < 2:
         return ""
-    best, *next_best = layers.nlargest(_LAYERS_NAMED, "kl_removed").to_dict("records")
-    text = (
-        f"Alone, the vector of layer {best['layer']} brings the base nearest to RL: it removes "
-        f"{_share(best, 'kl_removed')} of their divergence"
-    )
-    if promoted := _named(result.moved_tokens("promoted", best["layer"])):
-        text += f", and promotes {promoted}"
-    others = " and ".join(f"layer {row['layer']} at {row['kl_removed']:z.0%}" for row in next_best)
+    [best] = layers.nlargest(1, "kl_removed").to_dict("records")
+    if not best["kl_removed_low"] > 0:
+        return "Alone, no layer's vector brings the base measurably nearer to RL."
     together = _share(result.steering.to_dict("records")[0], "kl_removed")
-    return f"{text}. It is followed by {others}. All the vectors together remove {together}."
+    return (
+        f"Alone, the vector of layer {best['layer']} brings the base nearest to RL: it removes "
+        f"{_share(best, 'kl_removed')} of their divergence, and all together remove {together}."
+    )
 
 
 def _tokens(result: SteeringResult) -> str:
-    promoted, suppressed = (_named(result.moved_tokens(way)) for way in ("promoted", "suppressed"))
+    promoted, suppressed = (
+        details.named_tokens(result.moved_tokens(way)) for way in ("promoted", "suppressed")
+    )
     if not (promoted and suppressed):
         return ""
-    return (
-        f"The steered base is likelier to write {promoted}, and less likely to write {suppressed}."
-    )
-
-
-def _named(tokens: pd.DataFrame) -> str:
-    return ", ".join(map(repr, tokens.token.head(_TOKENS_NAMED)))
+    return f"Along RL's responses, the vectors promote {promoted}, and suppress {suppressed}."
 
 
 def _setting(result: SteeringResult) -> str:

@@ -231,8 +231,9 @@ def test_the_gain_of_a_planted_choice_is_recovered_and_lost_with_its_layer(tmp_p
     assert result.moved_tokens("promoted").token.iloc[0] == "7"
 
     said = Steering(id="s").report(result, None)
-    assert "recovers 100% (100 to 100) of RL's gain" in said.key_finding
-    assert "Without the vectors of layer 2, the steered base loses 100%" in said.findings[1]
+    assert "recovers 100% of the gain (100 to 100)" in said.key_finding
+    assert "without the vectors of layer 2: 100% of the gain" in said.findings[1]
+    assert [row[2].split()[0] for row in said.details[0].rows[3:6]] == ["100", "100", "0"]
     assert "has a mean reward of" in " ".join(said.findings)
 
 
