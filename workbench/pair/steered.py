@@ -21,7 +21,7 @@ def apply_vectors(module: Any, vectors: Vectors) -> Any:
         if "forward" in vars(block):  # A `device_map` has bound it, so a new class would be unused.
             block.register_forward_hook(lambda hooked, _, output: _plus_vector(hooked, output))
         else:
-            block.__class__ = _steered_class(type(block))
+            block.__class__ = _steered_class(block.__class__)
     return module
 
 
