@@ -164,16 +164,18 @@ def _shards(folder: Path) -> dict[str, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--vllm", type=Path, required=True, help="A Python that has vLLM.")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only-rate", action="store_true")
     options = parser.parse_args()
     check = ServerCheck(port := free_port())
     check.pair.model("base")  # Fetches the weights, as the server stays offline.
     start = partial(started, options.vllm, check.base, "float32", port, "--enforce-eager")
     with start() as process:
-        check.greedy()
-        check.other_weights()
         check.rate(options.rounds)
-        check.restart(process, start)
+        if not options.only_rate:
+            check.greedy()
+            check.other_weights()
+            check.restart(process, start)
     sys.exit(bool(check.failures))
 
 

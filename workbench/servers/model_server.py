@@ -26,7 +26,6 @@ from .probe import LogProbs, Probe
 Result = TypeVar("Result")
 
 _PROMPTS, _PROMPT_TOKENS, _RESPONSE_TOKENS = 4, 128, 32
-_PLACES_AT_A_GLANCE = 8
 _RETRIES_AT_FIRST = 3
 """A server that has never answered is more likely misnamed than restarting."""
 _IDLE_SECONDS = 30
@@ -82,13 +81,11 @@ class ModelServer:
             self.require_same_weights(served)
 
     async def glance(self, client: ServerClient) -> None:
-        """`recheck`, if the server reads the probe's first text otherwise than it did."""
+        """`recheck`, but only if the server reads the start of the probe otherwise than it did."""
+        self.card = await client.model_card()
         if self.first_answer is not None and self.rounding is not None:
-            cuts = self.probe.cuts and self.probe.cuts[:_PLACES_AT_A_GLANCE]
-            part = Probe(self.probe.texts if cuts else self.probe.texts[:1], cuts)
-            if (now := await probing.read_on_server(client, part)) is not None and not np.allclose(
-                now, self.first_answer[: len(now)], rtol=0, atol=self.rounding
-            ):
+            now = await probing.read_on_server(client, self.probe.start())
+            if now is None or np.abs(now - self.first_answer[: len(now)]).max() > self.rounding:
                 await self.recheck(client)
 
     def changed(self, how: str) -> InputError:
@@ -127,7 +124,7 @@ def server_of(pair: ModelPair, role: str, prompts: Sequence[Sequence[int]]) -> M
         with progress.task(f"Checking the {role} model's server"):
             servers[role] = _checked(pair, role, prompts)
     elif time.monotonic() - servers[role].last_heard > _IDLE_SECONDS:
-        _ask(servers[role].spec, servers[role].recheck)
+        _ask(servers[role].spec, servers[role].glance)
     servers[role].last_heard = time.monotonic()
     return servers[role]
 

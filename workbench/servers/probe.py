@@ -29,12 +29,19 @@ MOST_SHARE_OF_ANOTHER = 0.15
 _LEAST_STANDARD_ERRORS = 5
 _BFLOAT16_STEP = 2**-8
 _SINGLE_PLACES = 48
+_FIRST_PLACES = 32
 
 
 class Probe(NamedTuple):
     texts: list[list[int]]
     cuts: list[tuple[int, int]] | None = None
     """For a server that cannot score a prompt: texts and lengths at which its top token is read."""
+
+    def start(self) -> "Probe":
+        """Its first few places, which cost a busy server next to nothing."""
+        if self.cuts:
+            return Probe(self.texts, self.cuts[: _FIRST_PLACES // 4])
+        return Probe([self.texts[0][: _FIRST_PLACES + 1]])
 
     def by_top_tokens(self) -> "Probe":
         places = [(n, cut) for n, text in enumerate(self.texts) for cut in range(1, len(text))]
