@@ -36,13 +36,13 @@ _stored_tokenizer = lru_cache(maxsize=2)(StoredTokenizer)
 
 class Draft:
     def __init__(
-        self, run: Run, step_id: str | None, choices: DatasetChoices, runs_code: bool = False
+        self, run: Run, step_id: str | None, choices: DatasetChoices, has_new_gate: bool = False
     ) -> None:
         """Without an export step, it holds only what was added in the app.
 
-        With `runs_code`, a gate's function is called, and not read from what the step stored.
+        If it `has_new_gate`, rules are worked out and functions called, and not read from the run.
         """
-        self._runs_code = runs_code
+        self._has_new_gate = has_new_gate
         self.run, self.step_id, self.choices = run, step_id, choices
         self.corrections = (
             run.table(CORRECTIONS, step=step_id) if step_id else make_table(CORRECTIONS, [])
@@ -119,15 +119,14 @@ class Draft:
 
     @cached_property
     def rules(self) -> WrittenRules:
-        stored = {}
+        marks = []
         if self.step_id and RULE_MARKS in entry_of(self.run, self.step_id)["tables"]:
             marks = self.run.table(RULE_MARKS, step=self.step_id).to_dict("records")
-            stored = {
-                (mark["rule"], mark["rollout_id"]): mark["positions"]
-                for mark in marks
-                if not (self._runs_code and mark["rule"].startswith("function"))
-            }
-        return WrittenRules(self._token_sets, stored, self._runs_code)
+        # A function was asked only where the rest of the step's gate left it a say.
+        marks = [] if self._has_new_gate else marks
+        stored = {(mark["rule"], mark["rollout_id"]): mark["positions"] for mark in marks}
+        stored_as = {mark["rule"]: mark["spelt"] for mark in marks}
+        return WrittenRules(self._token_sets, stored, self._has_new_gate, stored_as)
 
     def _token_sets(self) -> TokenSets:
         """A run does not store its end tokens, but its finished responses show them."""

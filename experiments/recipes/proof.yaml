@@ -1,5 +1,5 @@
-# Do a few tokens carry the gain? Both directions, against chance, on 200 unseen problems.
-# It takes about half an hour on two cores.
+# Does RL lose its gain without a few tokens, and how few fix one response? On 200 unseen problems.
+# It takes about a quarter of an hour on two cores.
 #   forkpoint run experiment.yaml --out runs/proof
 
 pair: {base: HuggingFaceTB/SmolLM2-135M, rl: ../demo/adapter, dtype: float32}
@@ -17,7 +17,5 @@ steps:
   - reranking
   # JS is above 0.07 at about 15% of RL's tokens on the validation problems.
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}, control: replacements}
-  # About 19% of them, on the other 200 problems.
-  - cross_sample: {id: wider, gate: {js: 0.055}, problems: {skip: 200}, control: replacements}
   - cross_sample: {id: oracle, gate: disagree, greedy: true, control: all}
   - minimal_fix

@@ -68,6 +68,11 @@ class Behaviours(GradedAnalysis):
             raise ValueError("one cluster would hold every change. Ask for 2 or more, or 0")
         if not (self.groups or self.built_in or self.clusters):
             raise ValueError("there is no group to measure. Give `groups`, or keep `built_in`")
+        if any(gate.judges_the_token for gate in (self.gate, *self.groups.values())):
+            raise ValueError(
+                "`log_ratio` and `surprisal` make RL draw afresh, so the groups would not divide "
+                "the same changes. Use `js`, `kl` or `entropy` here, or those in `cross_sample`"
+            )
         for name in self.groups:
             if name in self.built_in or name.startswith("cluster ") or not name.strip():
                 raise ValueError(f"'{name}' cannot name a group of yours. Give it another name")
@@ -93,10 +98,10 @@ class Behaviours(GradedAnalysis):
 
     def report(self, result: tuple[BehavioursResult, Gate, str], workspace: "Workspace") -> Outcome:
         measured, changed, why_none = result
-        rollouts, leader = measured.rollouts, findings.leader_of(measured)
+        rollouts, leader = measured.rollouts, measured.leader
         base, rl = (rollouts[rollouts.policy == role] for role in ("base", "rl"))
         gain, measure = scores.gain(base, rl), Measure.of(rollouts)
-        answer = findings.answer(measured, gain)
+        answer = findings.answer(measured, gain, changed.describe())
         questions = {problem.id: problem.question for problem in workspace.task.problems}
         alone = rollouts[rollouts.policy == (leader and leader["policy"])]
         return Outcome(

@@ -29,9 +29,10 @@ def find_changes(
     members: dict[str, list[np.ndarray]] = {group.name: [] for group in groups}
     for rollout, tokens in _profiled(workspace, rl):
         lowered, raised = _rivals(tokens)
-        positions = np.flatnonzero(_fires(workspace._rules, changed, rollout, lowered, raised))
+        is_changed = _fires(workspace._rules, changed, rollout, lowered, raised)
+        positions = np.flatnonzero(is_changed)
         for group in groups:
-            fired = _fires(workspace._rules, group.gate, rollout, lowered, raised)
+            fired = _fires(workspace._rules, group.gate, rollout, lowered, raised, is_changed)
             members[group.name].append(fired[positions])
         here = {
             **{
@@ -84,14 +85,19 @@ def _profiled(
 
 
 def _fires(
-    rules: WrittenRules, gate: Gate, rollout: dict[Any, Any], replaced: Ids, put_in: Ids
+    rules: WrittenRules,
+    gate: Gate,
+    rollout: dict[Any, Any],
+    replaced: Ids,
+    put_in: Ids,
+    within: Any = True,
 ) -> Bool[np.ndarray, " pos"]:
     def leaf_fires(leaf: Gate, among: Bool[np.ndarray, " pos"]) -> Bool[np.ndarray, " pos"]:
         if leaf.is_measure:
             return leaf.fires(measure_of(rollout, leaf.kind))
-        return rules.fires(leaf, rollout, replaced, put_in)
+        return rules.fires(leaf, rollout, replaced, put_in, among)
 
-    return gate.where(leaf_fires, np.ones(len(replaced), bool))
+    return gate.where(leaf_fires, np.ones(len(replaced), bool) & within)
 
 
 def _rivals(tokens: pd.DataFrame) -> tuple[Ids, Ids]:

@@ -17,20 +17,11 @@ _NOTABLE = 0.1
 """A second group is named in the answer only if it surely recovers this much."""
 
 
-def leader_of(result: BehavioursResult) -> Row | None:
-    """The named group that recovers most, if it measurably recovers any. Else such a cluster."""
-    clusters = result.behaviours[result.behaviours.source == "cluster"]
-    for groups in (result.named, clusters.sort_values("recovery", ascending=False)):
-        if len(measurable := groups[groups.recovery_low > 0]):
-            return measurable.iloc[0].to_dict()
-    return None
-
-
 def clause(leader: Row) -> str:
     return f"{leader['act']} carries {share_of_gain(Estimate.of(leader, 'recovery'))}"
 
 
-def answer(result: BehavioursResult, gain: Estimate) -> str:
+def answer(result: BehavioursResult, gain: Estimate, changed: str) -> str:
     if not gain.low > 0:
         text = f"No group can carry a gain, because {no_gain(gain)}."
         if len(named := result.named) and named.positions.any():
@@ -38,10 +29,16 @@ def answer(result: BehavioursResult, gain: Estimate) -> str:
             act = largest["act"].rstrip(",")
             text += f" The largest share of the changes, {largest['share']:.0%}, is in {act}."
         return text
-    if (leader := leader_of(result)) is None:
+    if (leader := result.leader) is None:
         together = share_of_gain(Estimate.of(result.behaviour_controls.iloc[0], "recovery"))
         return f"No one group measurably carries the gain. All changes together recover {together}."
-    text = f"{_capital(clause(leader))}, with {leader['share']:.0%} of the changed positions."
+    text = f"{_capital(clause(leader))}. That is {leader['share']:.0%} of the positions {changed}."
+    for control in result.behaviour_controls[1:].to_dict("records"):
+        text += (
+            " Replacing as many tokens at random ones of those positions recovers "
+            f"{share_of_gain(Estimate.of(control, 'recovery'))}"
+        )
+        text += "." if control["lead_low"] > 0 else ", which is not measurably less."
     others = result.named[result.named.name != leader["name"]]
     for runner_up in others[others.recovery_low > _NOTABLE].head(1).to_dict("records"):
         text += f" Next, {clause(runner_up)}."

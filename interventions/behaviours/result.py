@@ -1,6 +1,6 @@
 """The result of `behaviours`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -18,9 +18,16 @@ class BehavioursResult(NamedTuple):
 
     @property
     def named(self) -> pd.DataFrame:
-        """The groups that are not clusters, with the one that recovers most first."""
-        named = self.behaviours[self.behaviours.source != "cluster"]
-        return named.sort_values(["recovery", "share"], ascending=False, kind="stable")
+        """The groups that are not clusters. The first recovers most, or as much more cheaply."""
+        return _ranked(self.behaviours[self.behaviours.source != "cluster"])
+
+    @property
+    def leader(self) -> dict[Any, Any] | None:
+        """The first named group that measurably recovers some gain, or else such a cluster."""
+        groups = pd.concat(
+            [self.named, _ranked(self.behaviours[self.behaviours.source == "cluster"])]
+        )
+        return next(iter(groups[groups.recovery_low > 0].to_dict("records")), None)
 
     def charts(self) -> list[Chart]:
         groups = pd.concat([self.named, self.behaviours[self.behaviours.source == "cluster"]])
@@ -39,3 +46,9 @@ class BehavioursResult(NamedTuple):
             Chart("What each group carries", "bar", "", "share of the gain", worth, "y", levels),
             *charts,
         ]
+
+
+def _ranked(groups: pd.DataFrame) -> pd.DataFrame:
+    return groups.sort_values(
+        ["recovery", "replaced_share"], ascending=[False, True], kind="stable"
+    )

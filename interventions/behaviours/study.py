@@ -66,9 +66,9 @@ class Study:
         result = BehavioursResult(
             make_table(BEHAVIOURS, rows), pd.DataFrame(), self._positions(), pd.DataFrame()
         )
-        if with_control and len(named := result.named) and named.recovery.iloc[0] > 0:
+        if with_control and (leader := result.leader):
             controls.append(
-                self._control(next(g for g in self._groups if g.name == named.name.iloc[0]))
+                self._control(next(g for g in self._groups if g.name == leader["name"]))
             )
         return result._replace(
             behaviour_controls=make_table(CONTROLS, controls), rollouts=self._sampler.all_rollouts()
@@ -115,11 +115,10 @@ class Study:
     def _control(self, group: Group) -> dict[str, Any]:
         alone, _ = self._policies(group)
         control = matched_on_replacements(self._sampler, [alone], self.changed)[alone]
-        lead = scores.extra_recovery(
-            self._sampler[alone], self._sampler[control], *self._endpoints()
-        )
+        compared = (self._sampled(policy, group) for policy in (alone, control))
+        lead = scores.extra_recovery(*compared, *self._endpoints(group))
         about = {"control": "replacements", "name": group.name}
-        return about | self._mixture(control) | lead.columns("lead")
+        return about | self._mixture(control, group) | lead.columns("lead")
 
     def _share(self, group: Group) -> dict[str, Any]:
         members = self._members[group.name].dropna().astype(bool)
@@ -148,6 +147,9 @@ class Study:
             by_name = rates(self._workspace, self._sampler[Policy(role)], gates)
             for group in self._groups:
                 rate = by_name.get(group.name) or self._rate_of_tokens(group, role)
+                # A group of pairs, such as `+` for `*`, is nothing that one model does alone.
+                if group.source == "yours" and not rate.value and self._members[group.name].any():
+                    rate = UNDEFINED
                 columns[group.name] |= rate.columns(f"rate_{role}")
         return columns
 

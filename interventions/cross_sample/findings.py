@@ -121,17 +121,26 @@ def _arm_sentence(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
     text = f"{_MIXTURES[gated['direction']]} {_where(gated)}: {_metrics(gated)}."
     if gated["switched_share"]:
         text += _control_sentences(arm)
-    return text + _mismatch(arm) + _failures(arm, rollouts)
+    return text + _idleness(gated) + _mismatch(arm) + _failures(arm, rollouts)
 
 
 def _cautions(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
-    notes = _mismatch(arm) + _failures(arm, rollouts)
+    notes = _idleness(arm.gated) + _mismatch(arm) + _failures(arm, rollouts)
     return notes and f"With the gate {_where(arm.gated)}:{notes}"
 
 
 def _failures(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
     policies = [row["policy"] for row in (arm.gated, *arm.controls)]
     return failure_note(rollouts[rollouts.policy.isin(policies)])
+
+
+def _idleness(gated: Row) -> str:
+    if gated["changed_share"] or pd.isna(gated["rule"]) or gated["budget"] == 0:
+        return ""
+    return (
+        " It replaced no token. `tokens` looks at the other model's token and `replacing` at the "
+        "generating one's, and a response with no marks of thinking is all `answer`."
+    )
 
 
 def _mismatch(arm: _ArmRows) -> str:
@@ -196,11 +205,15 @@ def _smallest_share_sentence(arms: list[_ArmRows], smallest: list[Row]) -> str:
         return f"No gate that was tried {reaches_target}. Try wider ones."
     shares = "; ".join(f"{row['switched_share']:.1%} {_where(row)}" for row in smallest)
     text = f"The smallest share tried that {reaches_target}: {shares}."
-    tried = dict.fromkeys(arm.gated["gate"] for arm in arms)
-    reached = {row["gate"] for row in smallest}
-    if fell_short := [MEASURE_NAMES.get(kind, kind) for kind in tried if kind not in reached]:
+    reached = {_kind(arm.gated) for arm in arms if round(arm.gated["moved"], 9) >= TARGET}
+    tried = dict.fromkeys(_kind(arm.gated) for arm in arms)
+    if fell_short := [kind for kind in tried if kind not in reached]:
         text += f" Not reached by: {', '.join(fell_short)}."
     return text
+
+
+def _kind(gated: Row) -> str:
+    return MEASURE_NAMES.get(gated["gate"]) or f"the gate {gated['rule']}"
 
 
 def _headline(gain: Estimate, arm: _ArmRows, format_effect: FormatEffect) -> str:

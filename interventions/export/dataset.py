@@ -82,7 +82,7 @@ def write_dataset(
     verified = "" if evidence is None else ", confirmed by forks"
     counts = {
         "format": format,
-        "gate": str(gate),
+        "gate": origin.rules.spelt(gate),
         "gated": calibrated.describe() + verified,
         "threshold": calibrated.threshold if calibrated.is_measure else None,
         "verified": evidence is not None,

@@ -1,5 +1,7 @@
 """Which tokens of the `corrections` table are decisions. Only the model's own can be."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
@@ -83,7 +85,7 @@ def gated(
             "with more samples, or export without verifying."
         )
     if not gate.is_measure:
-        raise NothingToKeep(f"The gate keeps no token: it fires {gate.describe()}. Widen it.")
+        raise NothingToKeep(f"These rollouts have no token {gate.describe()}. Widen the gate.")
     measures = pooled_measures(corrections.to_dict("records") or rows, gate.kind)
     measure_range = f": its measure runs from {measures.min():.3g} to {measures.max():.3g}"
     if gate.kind in ("random", "disagree"):
@@ -174,19 +176,26 @@ def fires_in(
             )
         # A group looks at the written token alone, so that scoring by RL moves no decision.
         other = None if leaf.group or row["top_rl"] is None else np.asarray(row["top_rl"])
-        return (rules or WrittenRules()).fires(leaf, row, np.asarray(row["token_ids"]), other)
+        return (rules or WrittenRules()).fires(
+            leaf, row, np.asarray(row["token_ids"]), other, among
+        )
 
     return gate.where(leaf_fires, written_mask(row))
 
 
 def rule_marks(corrections: pd.DataFrame, gate: Gate, rules: WrittenRules) -> pd.DataFrame:
     """Where each rule of a gate fires, so that a stored run can be shown without its code."""
+    log: dict[tuple[Gate, str], np.ndarray] = {}
+    if not gate.is_measure:
+        marked(corrections, gate, None, None, replace(rules, log=log))
     rows = [
-        {"rule": rule.name, "rollout_id": row["rollout_id"]}
-        | {"positions": np.flatnonzero(fires_in(row, rule, rules))}
-        for rule in dict.fromkeys(gate.leaves)
-        if not rule.is_measure
-        for row in corrections.to_dict("records")
+        {
+            "rule": rule.name,
+            "spelt": str(rule),
+            "rollout_id": name,
+            "positions": np.flatnonzero(fired),
+        }
+        for (rule, name), fired in log.items()
     ]
     return make_table(RULE_MARKS, rows)
 

@@ -24,7 +24,9 @@ GATE_SHARES = declare(
     columns.number("percentile threshold share"),
     columns.count("decisions rollouts"),
 )
-RULE_MARKS = declare("rule_marks", columns.text("rule rollout_id"), columns.id_list("positions"))
+RULE_MARKS = declare(
+    "rule_marks", columns.text("rule spelt rollout_id"), columns.id_list("positions")
+)
 DECISION_EVIDENCE = declare(
     "decision_evidence",
     columns.text("rollout_id problem_id"),

@@ -174,8 +174,8 @@ def steering(
     """Make vectors that steer the base towards RL, and measure them on other problems.
 
     The folder `out` gets the vectors, and then stands for the steered base wherever a model does.
-    Call it again with that folder to resume. The options are those of the `steering` step, and
-    `fit_on` may also be a list of problems.
+    Call it again with that folder to resume; other options replace its vectors. The options are
+    those of the `steering` step, and `fit_on` may also be a list of problems.
     """
     given = options.get("fit_on")
     are_problems = isinstance(given, list | tuple) and all(isinstance(p, Problem) for p in given)

@@ -43,7 +43,7 @@ class SteeringOptions(Value):
     """Adam's, as a share of each layer's typical activation."""
     max_tokens: int = Field(4096, ge=1)
     """The most tokens of a response that are read, to fit on or to measure a divergence."""
-    responses: int = Field(16, ge=1)
+    responses: int = Field(32, ge=1)
     """How many of RL's responses each layer's vector is tried on."""
     bands: int = Field(3, ge=0)
     """Sample without each of this many runs of consecutive layers. 0 skips that."""

@@ -62,8 +62,18 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     road = {"a": {"c": 1}, "b": {"c": 1}, "+": {"8": 1}, "-": {"7": 1}}
     base = road | {">": {"a": 0.9, "b": 0.1}, "c": {"+": 0.8, "-": 0.2}}
     planted.pair(tmp_path, base, {">": {"a": 0.1, "b": 0.9}, "c": {"+": 0.1, "-": 0.9}})
-    (tmp_path / "last.py").write_text("def seven(text, answer):\n    return text[-1:] == '7'\n")
+    (tmp_path / "last.py").write_text(
+        "def seven(text, answer):\n    return text[-1:] == '7'\n"
+        "def is_sign(place):\n    return {'+': True}[place.replacing]\n"
+    )
     tiny.write_lines(tmp_path / "many.jsonl", [{"question": q, "answer": "7"} for q in QUESTIONS])
+    groups = {
+        "First Letter": {"replacing": ["a"]},
+        "all of them": {"js": 0},
+        "minus for plus": {
+            "all": [{"tokens": ["-"]}, {"replacing": ["+"]}, {"function": "last.py:is_sign"}]
+        },
+    }
     config = write_config(
         tmp_path,
         pair={role: str(tmp_path / role) for role in ("base", "rl")},
@@ -71,7 +81,7 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
         prompt={"template": "{question}>"},
         sampling={"samples": 8, "temperature": 1, "max_new_tokens": 6},
         grading={"reward": "last.py:seven"},
-        steps=["profile", {"behaviours": {"groups": {"First Letter": {"replacing": ["a"]}}}}],
+        steps=["profile", {"behaviours": {"groups": groups}}],
     )
     run = fp.run(config, tmp_path / "run")
     assert run.takeaways[1].startswith(
@@ -81,6 +91,8 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     assert groups.recovery[["openers", "First Letter"]].tolist() == [0, 0]
     assert groups.share[["operators", "openers", "First Letter"]].tolist() == [0.5] * 3
     assert groups.substitutions["operators"] == "'+' → '-'"
+    assert groups.recovery["all of them"] == 1 and np.isnan(groups.rate_rl["minus for plus"])
+    assert "where JS > 0.01. Replacing as many tokens at random" in run.takeaways[1]
     rl = run.table("rollouts", step="profile")
     assert groups.rate_rl["operators"] == 1000 * len(rl) / rl.token_ids.map(len).sum()
     _, matched = run.table("behaviour_controls").to_dict("records")

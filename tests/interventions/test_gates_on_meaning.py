@@ -165,13 +165,22 @@ def test_an_export_and_a_training_take_them_and_the_app_runs_no_code(
         for position, (token, entropy) in enumerate(zip(row.token_ids, row.entropies, strict=True))
     )
     assert run.steps[0]["summary"]["decisions"] == expected > 0
-    assert "where late says so and not in place of 'a'" in run.table("training_data").gate[0]
+    assert (
+        "where late says so and anywhere but in place of 'a'" in run.table("training_data").gate[0]
+    )
 
     (tmp_path / "rule.py.ran").unlink()
     stored = fp.Gate(**run.record["config"]["steps"][0]["export"]["gate"])
     draft = dataset.draft_of(run, "export", DatasetChoices())
     assert dataset.Preview(draft, stored, "sft").decisions == expected
     assert not (tmp_path / "rule.py.ran").exists()
+
+    spelt = str(stored)
+    (tmp_path / "rule.py").write_text("def late(place):\n    return False\n")
+    assert (
+        "has been edited since" in command("export", run.folder, "--out", tmp_path / "b.json").out
+    )
+    assert spelt in (tmp_path / "b.json.md").read_text()
 
     letters = sum(is_letter(decode(token)) for ids in rows.token_ids for token in ids)
     typed = json.dumps({"replacing": LETTERS})

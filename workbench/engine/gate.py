@@ -275,6 +275,8 @@ class Gate(Value):
         return f"{self.kind}{sign}{self._level_text('.10g')}{upper}"
 
     def describe(self) -> str:
+        if self.not_ and not self.not_.parts:
+            return f"anywhere but {self.not_.describe()}"
         if self.parts:
             parts = [
                 f"({p.describe()})" if p.parts and not p.not_ else p.describe() for p in self.parts

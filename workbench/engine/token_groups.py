@@ -62,7 +62,7 @@ class TokenSets:
             parts = ", ".join(repr(self.spell([token])) for token in ids)
             raise InputError(
                 f"The gate lists {word!r}, which is no single token of these models: it is "
-                f"{parts}. List the first of those, or use a gate's `function`."
+                f"{parts}. List single tokens, as in ['+', '-'], or use a gate's `function`."
             )
         return np.array([text in wanted for text in self._plain_texts])
 
