@@ -156,9 +156,6 @@ def _assign(raw: dict[str, Any], dotted: str, value: Any) -> None:
         if len(route) == 1:
             raise InputError(f"Name one of the step's options, as in steps.{step_id}.KEY=value.")
         target, route = by_id[step_id], route[2:]
-        # These are two spellings of one option, so setting either replaces the other.
-        if other := {"gate": "gates", "gates": "gate"}.get([*route, last][0]):
-            target.pop(other, None)
     for key in route:
         inner = target.get(key)
         if isinstance(inner, BaseModel):

@@ -28,7 +28,9 @@ steps:  # A step gets what it needs (rollouts, a profile) by itself, once.
   # Where do the two differ?
   - profile: {policy: rl, cutoff: 0.07}
   # Do those tokens carry the gain? The control replaces as many tokens at random.
-  - cross_sample: {direction: forward, gates: {js: [0.2, 0.1, 0.07]}, control: replacements}
+  - cross_sample: {direction: forward, gate: {js: 0.07}, control: replacements}
+  # How does the gain grow as the gate widens?
+  - cross_sample: {id: curve, gates: {js: [0.2, 0.07, 0.03]}, control: false}
   # Which parts make the choice, and which of them act straight on the logits?
   - patch: {decisions: 8, components: [head, mlp]}
   - path_patch: {decisions: 8}

@@ -72,7 +72,7 @@ def click_point(page, point):
 
 def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, page, tmp_path):
     page.goto(f"{app.address}/?run=rich")
-    expect(page.get_by_text(rich.headline)).to_be_visible()
+    expect(page.get_by_text(rich.takeaways[0])).to_be_visible()
     press(page, "Tokens")
     expect(page).to_have_url(re.compile("token="))
     response = re.search("response=([^&]*)", page.url)[1].replace("%2F", "/")
@@ -186,7 +186,9 @@ def test_the_report_works_offline_and_keeps_text_as_text(hostile, page, tmp_path
     page.goto(fp.report(run, tmp_path / "report.html").as_uri())
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     expect(page.locator(".js-plotly-plot")).to_have_count(len(fp.figures(run)) + 2)
-    assert set(page.locator(".fp-asked").all_text_contents()) == {text}
+    example = run.record["steps"][1]["example"]
+    asked = {text} | ({example["question"]} if example else set())
+    assert set(page.locator(".fp-asked").all_text_contents()) == asked
     expect(page.locator(".token-view")).to_have_count(6)
     view = page.locator(".token-view").first
     token(view, 0).click()

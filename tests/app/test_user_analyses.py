@@ -149,7 +149,7 @@ def test_a_topic_with_a_built_in_name_gets_a_page_beside_that_one(run, tmp_path)
 
 
 def test_a_link_to_a_page_that_the_run_lacks_opens_its_findings(finished):
-    assert finished.headline in text_of(opened(finished.folder, "Style"))
+    assert finished.takeaways[0] in text_of(opened(finished.folder, "Style"))
 
 
 def test_two_charts_with_one_title_are_both_shown(run, tmp_path):

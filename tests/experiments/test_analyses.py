@@ -194,7 +194,7 @@ def test_an_export_runs_the_rl_model_only_for_a_gate_that_needs_it(config, tmp_p
         ("steps.path_patch.receivers=k 2.2", "head 2.2 reads k 2.1"),
         ("steps.lens.at=rl/0/0", "Write it as rl/3/1:12"),
         ("steps.forks.at=rl/0/0:1", "not both"),
-        ("steps.cross_sample.control=token", "'positions', 'tokens' or 'both'"),
+        ("steps.cross_sample.control=token", "'both', 'replacements' or 'all'"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_model_loads(

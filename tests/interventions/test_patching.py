@@ -227,9 +227,11 @@ def test_a_change_planted_in_an_adapter_has_effect_one(
         weights["lora_A"][:, :16] = weights["lora_A"][:, 24:] = 0
     weights["lora_B"] *= 20
     tuned.save_pretrained(tmp_path, save_embedding_layers=False)
-    apply, wanted = loading._apply_adapter, merge
+    apply, wanted = loading.apply_adapter, merge
     monkeypatch.setattr(
-        loading, "_apply_adapter", lambda *given, merge: apply(*given, merge=wanted)
+        loading,
+        "apply_adapter",
+        lambda module, adapter, _, **more: apply(module, adapter, wanted, **more),
     )
     assert_carries_all(fp.ModelPair.load(llama.folder / "base", tmp_path), [site])
 
@@ -258,8 +260,12 @@ def test_an_unmerged_adapter_is_patched_like_a_merged_one(llama, tmp_path, monke
         )
 
     tiny.save_adapter(llama.base, tmp_path)
-    merged, apply = metrics(), loading._apply_adapter
-    monkeypatch.setattr(loading, "_apply_adapter", lambda *given, merge: apply(*given, merge=False))
+    merged, apply = metrics(), loading.apply_adapter
+    monkeypatch.setattr(
+        loading,
+        "apply_adapter",
+        lambda module, adapter, _, **more: apply(module, adapter, False, **more),
+    )
     assert max(merged.values()) - min(merged.values()) > 0.1
     assert metrics() == pytest.approx(merged, abs=1e-4)
 

@@ -64,7 +64,7 @@ def test_chat_without_a_chat_template_is_refused():
 
 def asked(llama, prompt, *problems, tokenizer=None):
     """What the model is sent for each problem, and the warnings."""
-    pair = SimpleNamespace(tokenizer=tokenizer) if tokenizer else llama.pair
+    pair = SimpleNamespace(tokenizer=tokenizer, files=llama.pair.files) if tokenizer else llama.pair
     task = fp.Task(problems, prompt)
     ids = [task.prompt.encode_problem(p, pair.tokenizer, task._columns) for p in problems]
     return [pair.tokenizer.decode(each) for each in ids], task.warnings(pair)
