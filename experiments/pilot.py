@@ -42,8 +42,10 @@ class PilotPlan(Plan):
         growth = whole / taken
         if is_users(step):  # Nothing says what its own work grows with.
             return {"once": 1, "problems": growth, "step": growth, "other": growth}
-        own = _own_growth(self._whole_steps[step.id], step, task, outcome, growth) if task else 1
-        return {"once": 1, "problems": growth, "step": own, "other": 1}
+        of_step = (
+            _step_growth(self._whole_steps[step.id], step, task, outcome, growth) if task else 1
+        )
+        return {"once": 1, "problems": growth, "step": of_step, "other": 1}
 
     def _problems_for(self, step: Analysis, pair: "ModelPair") -> list[Problem]:
         problems = super()._problems_for(step, pair)
@@ -99,7 +101,7 @@ def _decisions_of(step: Analysis) -> int | None:
     return None
 
 
-def _own_growth(whole: Any, small: Any, task: Task, outcome: Outcome, growth: float) -> float:
+def _step_growth(whole: Any, small: Any, task: Task, outcome: Outcome, growth: float) -> float:
     """It grows with the problems, up to the option that caps it."""
     if smaller := whole._for_pilot():
         return smaller[1]
