@@ -17,5 +17,5 @@ steps:
   - reranking
   # JS is above 0.07 at about 15% of RL's tokens on the validation problems.
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.07}, control: replacements}
-  - cross_sample: {id: oracle, gate: disagree, greedy: true, control: all}
+  - cross_sample: {id: oracle, gate: disagree, greedy: true, control: both}
   - minimal_fix

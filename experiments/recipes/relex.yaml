@@ -17,6 +17,6 @@ steps:
   - reranking
   - cross_sample: {id: forward, gate: {js: 0.1}, budgets: [1, 4, 16, 64, null], control: replacements}
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}, control: replacements}
-  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: all}
+  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: both}
   - forks: {decisions: 32, samples: 1}
   - minimal_fix: {max_problems: 32}

@@ -18,7 +18,7 @@ steps:
   - gain_sources
   - cross_sample: {id: forward, gate: {js: 0.1}, budgets: [1, 4, 16, 64, null], control: replacements}
   - cross_sample: {id: reverse, direction: reverse, gate: {js: 0.1}, control: replacements}
-  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: all}
+  - cross_sample: {id: oracle, gates: {disagree: true, entropy: 1.2}, greedy: true, control: both}
   - forks: {decisions: 32}
   - minimal_fix: {max_problems: 32}
   - patch: {decisions: 32}
