@@ -1,5 +1,5 @@
 # Does RL lose its gain without a few tokens, and how few fix one response? On 200 unseen problems.
-# It takes about a quarter of an hour on two cores.
+# It takes about twenty minutes on two cores.
 #   forkpoint run experiment.yaml --out runs/proof
 
 pair: {base: HuggingFaceTB/SmolLM2-135M, rl: ../demo/adapter, dtype: float32}

@@ -1,5 +1,5 @@
 # What did RL teach the demo model? On 200 unseen problems, against the hardest controls.
-# It takes about half an hour on two cores.
+# It takes about an hour on two cores.
 #   forkpoint run experiment.yaml --out runs/taught
 
 pair: {base: HuggingFaceTB/SmolLM2-135M, rl: ../demo/adapter, dtype: float32}

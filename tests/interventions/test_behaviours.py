@@ -7,6 +7,7 @@ import planted
 import pytest
 import tiny
 import torch
+from app_pages import click, opened, param
 from plain_loop import observed, plain_response
 from policies import texts
 
@@ -105,6 +106,12 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     assert (
         example["shared"] in ("ac", "bc") and "The base writes all the rest" in example["caption"]
     )
+
+    page = opened(run.folder, "Behaviours")
+    first = run.table("behaviour_positions").set_index("name").loc["operators"].iloc[0]
+    page = click(page, f"open/{first.rollout_id}:{first.position}")
+    place = [param(page, key) for key in ("page", "profile", "response", "token")]
+    assert place == ["Tokens", "profile", first.rollout_id, "2"]
 
     tokens = run.table("tokens", step="profile").set_index(["rollout_id", "position"])
     for row in run.table("behaviour_positions").itertuples():
