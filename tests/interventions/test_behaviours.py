@@ -111,7 +111,8 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     first = run.table("behaviour_positions").set_index("name").loc["operators"].iloc[0]
     page = click(page, f"open/{first.rollout_id}:{first.position}")
     place = [param(page, key) for key in ("page", "profile", "response", "token")]
-    assert place == ["Tokens", "profile", first.rollout_id, "2"]
+    # A group on JS has had the base's responses profiled too, so the step's profile is its own.
+    assert place == ["Tokens", "behaviours", first.rollout_id, "2"]
 
     tokens = run.table("tokens", step="profile").set_index(["rollout_id", "position"])
     for row in run.table("behaviour_positions").itertuples():
