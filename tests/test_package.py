@@ -64,6 +64,7 @@ def test_the_demo_runs_from_the_wheel_beside_a_users_own_app_and_experiments(whe
     small = [
         "problems.limit=2",
         "sampling.samples=1",
+        "steps.cross_sample.control=false",
         "steps.patch.decisions=1",
         "steps.path_patch.decisions=1",
     ]
