@@ -17,14 +17,17 @@ LOWEST := .venv-torch-$(TORCH)
 # Many container images set this. The install compiles nothing, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-lowest lint browser llama-server bench server-check vllm gpu-check gpu-wheels reference
+.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench server-check vllm gpu-check gpu-wheels reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
 # Most tests run tiny models, which a second thread does not speed up.
 test: lint browser llama-server
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow
 
 # The tests of what differs from main, or for example: make quick TESTS="tests/probes -k lens"
 quick: $(READY)

@@ -246,6 +246,7 @@ def test_contrasts_need_only_a_base_model(llama, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_the_one_step_pair_matches_an_independent_implementation(tmp_path):
     """Its figures are from plain PyTorch with other draws: 64 problems × 2 samples."""
     run = fp.run(Path(__file__).parents[2] / "benchmarks/pair/experiment.yaml", tmp_path)
