@@ -28,16 +28,33 @@ def test_the_problems_are_distinct_and_their_answers_follow_from_their_text():
     splits = word_problems.make_splits()
     rows = [row for split in splits.values() for row in split]
     assert len({row["question"] for row in rows}) == len(rows)
-    for row in rows:
+    splits |= word_problems.make_clean_splits()
+    for row in rows + splits["clean_test"] + splits["clean_validation"]:
         numbers = [int(number) for number in re.findall(r"\d+", row["question"])]
         if row["kind"] == "distractor":
             expected = numbers[1 if "years" in row["question"] else 0] - numbers[2]
         else:
             expected = FORMULAS[row["kind"]](*numbers)
         assert int(row["answer"]) == expected >= 0
-    for name in ("train", "test"):
+    for name in ("train", "test", "clean_test", "clean_validation"):
         bundled = (ROOT / f"experiments/demo/{name}.jsonl").read_text().splitlines()
         assert list(map(json.loads, bundled)) == splits[name][:400]
+
+
+def wording_and_numbers(row):
+    """From the text alone: without its aside, its names and its objects."""
+    text = re.sub("|".join(word_problems._NAMES.split()), "{A}", row["question"])
+    for aside in word_problems._ASIDES:
+        text = text.removeprefix(aside.replace("{B}", "{A}") + " ")
+    return re.sub("|".join(word_problems._THINGS.split()), "things", text)
+
+
+def test_no_clean_problem_has_the_wording_and_numbers_of_a_trained_one_or_of_another():
+    splits, clean = word_problems.make_splits(), word_problems.make_clean_splits()
+    trained = set(map(wording_and_numbers, splits["train"]))
+    texts = [wording_and_numbers(row) for split in clean.values() for row in split]
+    assert len(set(texts) - trained) == 300
+    assert sum(wording_and_numbers(row) in trained for row in splits["test"]) > 200
 
 
 @pytest.fixture
