@@ -25,12 +25,14 @@ class Shape(NamedTuple):
     kv_heads: int
     vocab: int
     is_tied: bool
+    tokens: int
+    """The tokenizer's. The rest of the vocabulary is padding."""
 
 
 SHAPES = {
-    "1.5B": Shape(28, 1536, 8960, 12, 2, 151_936, True),
-    "7B": Shape(28, 3584, 18_944, 28, 4, 152_064, False),
-    "toy": Shape(2, 32, 64, 2, 1, 512, False),
+    "1.5B": Shape(28, 1536, 8960, 12, 2, 151_936, True, 151_665),
+    "7B": Shape(28, 3584, 18_944, 28, 4, 152_064, False, 151_665),
+    "toy": Shape(2, 32, 64, 2, 1, 512, False, 509),
 }
 
 
@@ -58,7 +60,7 @@ def random_pair(shape: Shape, dtype: str, device: torch.device) -> fp.ModelPair:
     rl = copy.deepcopy(base)
     for parameter in rl.parameters():
         parameter += 1e-3 * torch.randn_like(parameter)
-    words = Tokenizer(models.WordLevel({str(n): n for n in range(shape.vocab)}, "0"))
+    words = Tokenizer(models.WordLevel({str(n): n for n in range(shape.tokens)}, "0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     modules = (module.eval().requires_grad_(False) for module in (base, rl))
     folder = tempfile.mkdtemp()
@@ -70,7 +72,7 @@ def random_pair(shape: Shape, dtype: str, device: torch.device) -> fp.ModelPair:
             vars(member)["fingerprint"] = role
         vocabulary = pair.files.vocabulary
         vocabulary.tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
-        vocabulary.size, pair.files.end_tokens = shape.vocab, frozenset()
+        vocabulary.size, pair.files.end_tokens = shape.tokens, frozenset()
         pair.model("base"), pair.model("rl")
     return pair
 

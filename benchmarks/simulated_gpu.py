@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transformers.models.llama.modeling_llama import apply_rotary_pos_emb
 
 from forkpoint.workbench.engine import graphs, kernels
 from forkpoint.workbench.engine.attention import AttentionCall
@@ -21,6 +22,7 @@ from forkpoint.workbench.engine.kv_cache import LayerCache
 from forkpoint.workbench.engine.nucleus import cut_by_sorting
 from forkpoint.workbench.engine.paged_attention import PagedAttention
 from forkpoint.workbench.models import fallbacks
+from forkpoint.workbench.stats import divergence
 
 _WAITS = {"_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "equal"}
 
@@ -35,7 +37,22 @@ def _plain_nucleus(weights: Tensor, top_p: float) -> None:
     cut_by_sorting(weights, top_p * weights.sum(-1, keepdim=True))
 
 
-STAND_INS = kernels.Kernels(_plain_attend, _plain_nucleus)
+def _plain_compare(first: Tensor, second: Tensor) -> Tensor:
+    p, q, sums = divergence.distribution(first), divergence.distribution(second), []
+    for logits, side, other in ((first, p, q), (second, q, p)):
+        sums += [logits.amax(-1), -side.log_probs.amax(-1)]
+        sums += [divergence.entropy(side), divergence.kl(side, other)]
+    return torch.stack([*sums, divergence.js(p, q)])
+
+
+STAND_INS = kernels.Kernels(
+    _plain_attend,
+    _plain_nucleus,
+    _plain_compare,
+    divergence.rank,
+    apply_rotary_pos_emb,
+    lambda gate, up: torch.nn.functional.silu(gate) * up,
+)
 _in_use = [STAND_INS]
 
 
@@ -59,6 +76,21 @@ def _attend(
 @torch.library.custom_op("simulated::keep_nucleus", mutates_args=["weights"])
 def _keep_nucleus(weights: Tensor, top_p: float) -> None:
     _in_use[0].keep_nucleus(weights, top_p)
+
+
+@torch.library.custom_op("simulated::compare", mutates_args=())
+def _compare(first: Tensor, second: Tensor) -> Tensor:
+    return _in_use[0].compare(first, second)
+
+
+@torch.library.custom_op("simulated::rotate", mutates_args=())
+def _rotate(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    return _in_use[0].rotate(query, key, cos, sin)
+
+
+@torch.library.custom_op("simulated::swiglu", mutates_args=())
+def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return _in_use[0].swiglu(gate, up)
 
 
 class Recording(TorchDispatchMode):
@@ -124,9 +156,12 @@ class Recorder:
 def simulated_gpu(implementations: kernels.Kernels = STAND_INS) -> Iterator[list[Recording]]:
     """Yields the graphs that are recorded. Every kernel is checked anew."""
     recorder, _in_use[0] = Recorder(), implementations
+    recordable = kernels.Kernels(
+        _attend, _keep_nucleus, _compare, implementations.rank, _rotate, _swiglu
+    )
     with (
         patch.object(graphs, "recorder_for", lambda device: recorder),
-        patch.object(kernels, "for_device", lambda device: kernels.Kernels(_attend, _keep_nucleus)),
+        patch.object(kernels, "for_device", lambda device: recordable),
         patch("forkpoint.workbench.engine.session.has_onednn", lambda device: False),
         patch.object(fallbacks, "_verdicts", {}),
         patch.object(fallbacks, "notes", []),

@@ -7,7 +7,6 @@ step scores only those that no earlier step has.
 
 import math
 import time
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,10 @@ from torch import Tensor
 from ...workbench.core import progress
 from ...workbench.core.errors import counted
 from ...workbench.core.values import digest
+from ...workbench.engine.comparison import Comparison
 from ...workbench.engine.gate import GateKind
 from ...workbench.rollouts.measures import measure_responses
 from ...workbench.stats.authorship import context_counts, written_mask
-from ...workbench.stats.divergence import Distribution
 from ...workbench.stats.scores import measures_reward
 from ...workbench.storage.tables import make_table
 from ...workbench.workspace import Workspace
@@ -134,10 +133,8 @@ class RolloutScorer:
         return self._workspace.setting.shared.setdefault(key, {})
 
 
-def _top_tokens(
-    distributions: Mapping[str, Distribution], tokens: Int[Tensor, " pos"]
-) -> dict[str, Int[Tensor, " pos"]]:
+def _top_tokens(sides: Comparison, tokens: Int[Tensor, " pos"]) -> dict[str, Int[Tensor, " pos"]]:
     """Each model's top token, and the base's best other than the one that was drawn."""
-    tops = {f"top_{role}": each.log_probs.argmax(-1) for role, each in distributions.items()}
-    others = distributions["base"].log_probs.scatter(-1, tokens[:, None], -math.inf)
+    tops = {f"top_{role}": logits.argmax(-1) for role, logits in sides.logits.items()}
+    others = sides.logits["base"].scatter(-1, tokens[:, None], -math.inf)
     return tops | {"rivals": others.argmax(-1)}

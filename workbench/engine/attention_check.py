@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from ..models.fallbacks import close, passes_check
+from ..models.fallbacks import TOLERANCES, close, passes_check
 from .attention import AttentionCall
 from .kernels import AttentionKernel
 from .kv_cache import LayerCache
@@ -14,7 +14,6 @@ from .paged_attention import PagedAttention
 
 # Around a page's edge, and with more pages than the kernel has programs for a row.
 _LENGTHS = (2200, 300, PAGE_SIZE + 1, PAGE_SIZE, PAGE_SIZE - 1, 1)
-_TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
 def kernel_serves(kernel: AttentionKernel, call: AttentionCall, batch: int) -> bool:
@@ -49,4 +48,4 @@ def _agrees(kernel: AttentionKernel, call: AttentionCall, batch: int) -> bool:
     fast = kernel(trial.query[:, :, 0], *cache, *indices, *settings)
     widened = LayerCache(cache.keys.float(), cache.values.float())
     plain = PagedAttention(table, rows, positions)(trial, widened)[:, 0]
-    return close(fast.flatten(1), plain.flatten(1), _TOLERANCES[call.query.dtype])
+    return close(fast.flatten(1), plain.flatten(1), TOLERANCES[call.query.dtype])

@@ -14,9 +14,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from ..models.devices import rows_at_once, send
-from ..stats import divergence
 from . import measures
 from .clusters import NearestCluster
+from .comparison import compare
 from .draw_log import LOGGED_ROLES, UNDRAWN
 from .graphs import Graphs
 from .model_runner import ModelRunner
@@ -164,13 +164,14 @@ class Queries:
         values = self._table.new_empty(len(drawers))
         size = rows_at_once(self._logits[roles[0]])
         for chunk in (slice(start, start + size) for start in range(0, len(drawers), size)):
-            sides = {
-                role: divergence.distribution(self._logits[role].index_select(0, rows[chunk]))
+            logits = {
+                role: self._logits[role].index_select(0, rows[chunk])
                 for role, rows in zip(roles, contexts, strict=True)
             }
+            sides = compare(logits)
             if query.generating_policy:
                 tokens = self._answers[Draw(generating_policy)][drawers[chunk]].long()
-                tokens = tokens.clamp_max(sides[generating_policy].probs.shape[-1] - 1)
+                tokens = tokens.clamp_max(logits[generating_policy].shape[-1] - 1)
                 values[chunk] = measures.of_token(query.kind, sides, generating_policy, tokens)
             else:
                 values[chunk] = measures.of_context(query.kind, sides)

@@ -45,10 +45,23 @@ def pick(
 
 def top_ids(logits: Float[Tensor, "context vocab"], count: int) -> Int[Tensor, "context top"]:
     """The likeliest tokens, best first, with ties to the lower id. It never waits for a result."""
-    bits = (logits + 0.0).view(torch.int32)  # Adding 0 turns -0.0 into 0.0.
+    ids, blocks = torch.arange(logits.shape[-1], device=logits.device), logits.shape[-1] // _BLOCK
+    if blocks <= 2 * count:
+        return _best_places(logits, ids, count)
+    # They lie in the blocks with the largest peaks, or in what is left past the last block.
+    in_blocks = slice(blocks * _BLOCK)
+    peaks = logits[:, in_blocks].unflatten(1, (blocks, _BLOCK)).amax(-1)
+    contenders = ids[in_blocks].view(blocks, _BLOCK)[_best_places(peaks, ids[:blocks], count)]
+    ids = torch.cat([contenders.flatten(1), ids[in_blocks.stop :].expand(len(logits), -1)], 1)
+    return ids.gather(-1, _best_places(logits.gather(-1, ids), ids, count))
+
+
+def _best_places(
+    values: Float[Tensor, "context n"], ids: Int[Tensor, "*#context n"], count: int
+) -> Int[Tensor, "context top"]:
+    bits = (values + 0.0).view(torch.int32)  # Adding 0 turns -0.0 into 0.0.
     ordered = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits).long()
-    ranks = (ordered << 32) - torch.arange(logits.shape[-1], device=logits.device)
-    return ranks.topk(min(count, logits.shape[-1])).indices
+    return ((ordered << 32) - ids).topk(min(count, values.shape[-1])).indices
 
 
 def _invert(

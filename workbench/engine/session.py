@@ -14,6 +14,7 @@ from ..core import costs
 from ..models.devices import has_onednn
 from ..models.model import Model
 from .cpu_linear import faster_products
+from .fused_layers import fused_layers
 
 # cuDNN plans anew for every shape, and has given wrong sums on long texts and NaN gradients.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -37,6 +38,7 @@ def running(*models: Model, many_steps: bool = False) -> Iterator[None]:
     """`many_steps` makes it worth copying the weights into a kernel's own layout."""
     with held(*models) as parts, torch.inference_mode(), ExitStack() as stack:
         for model in parts:
+            stack.enter_context(fused_layers(model))
             if has_onednn(model.device):
                 with costs.charged_to("once") if many_steps else nullcontext():
                     stack.enter_context(faster_products(model, many_steps))

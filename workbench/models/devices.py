@@ -77,7 +77,7 @@ def has_onednn(device: torch.device) -> bool:
 
 def rows_at_once(logits: torch.Tensor) -> int:
     """Rows of logits to reduce together: a CPU wants them in cache, a GPU wants few launches."""
-    return max(1, (1 << 20 if logits.is_cpu else 1 << 25) // logits.shape[-1])
+    return max(1, (1 << 20 if logits.is_cpu else 1 << 27) // logits.shape[-1])
 
 
 def saturating_batch(device: torch.device) -> int:

@@ -9,6 +9,8 @@ from torch import Tensor
 from ..core.errors import first_line
 from .devices import is_out_of_memory
 
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+"""For `close`, between a kernel in that dtype and a plain computation in float32."""
 notes: list[str] = []
 """Every fallback that this process has taken."""
 _verdicts: dict[tuple[str, Hashable], bool] = {}

@@ -1,21 +1,20 @@
 """Gates' measures on responses that are already written."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from torch import Tensor
 
+from ..engine.comparison import Comparison, compare
 from ..engine.gate import GateKind
 from ..engine.measures import of_token, roles_for
 from ..engine.scoring import score
 from ..engine.session import running
 from ..pair.model_pair import ModelPair
-from ..stats import divergence
 from ..stats.authorship import written_mask
-from ..stats.divergence import Distribution
 
 
 def measure_responses(
@@ -23,7 +22,7 @@ def measure_responses(
     rollouts: pd.DataFrame,
     kinds: Collection[GateKind],
     generating_policy: str,
-    also: Callable[[Mapping[str, Distribution], Tensor], dict[str, Tensor]] = lambda *_: {},
+    also: Callable[[Comparison, Tensor], dict[str, Tensor]] = lambda *_: {},
 ) -> dict[str, list[Float[np.ndarray, " pos"]]]:
     """For each kind, and each metric that `also` names, its value at each token of each rollout.
 
@@ -33,11 +32,9 @@ def measure_responses(
     models = [pair.model(role) for role in roles]
 
     def metrics(tokens: Tensor, *logits: Tensor) -> dict[str, Tensor]:
-        sides = {
-            role: divergence.distribution(padded[:, : pair.vocab_size])
-            for role, padded in zip(roles, logits, strict=True)
-        }
-        broken = {role: side.probs[:, 0].isnan() for role, side in sides.items()}
+        by_role = zip(roles, logits, strict=True)
+        sides = compare({role: padded[:, : pair.vocab_size] for role, padded in by_role})
+        broken = {role: sides.log_probs(role, tokens[:, None])[:, 0].isnan() for role in roles}
         return (
             broken
             | also(sides, tokens)

@@ -13,18 +13,18 @@ from torch import Tensor
 
 from ..core import progress
 from ..core.errors import InputError, require_between
+from ..engine.comparison import Comparison, compare
 from ..engine.scoring import Scored, read_ahead, score, together
 from ..engine.session import running
 from ..models.model import Model
 from ..pair.model_pair import ModelPair
-from ..stats import divergence
 from ..stats.authorship import written_mask
 from ..storage.tables import make_table
 from .decisions import TOP_K, TOP_P
 from .generation import require_scorable
 from .rerouting import has_experts, routed_layers, routing_columns
 from .spans import span_names
-from .truncated_js import Side, truncated_js
+from .truncated_js import truncated_js
 
 Columns = dict[str, Tensor]
 
@@ -97,50 +97,36 @@ def _compare(
     rl_logits: Float[Tensor, "pos rl_padded"],
 ) -> Columns:
     """Every metric of the profile, at a few positions."""
-    base, base_columns = _one_model(base_logits[:, :vocab_size], tokens, top_k)
-    rl, rl_columns = _one_model(rl_logits[:, :vocab_size], tokens, top_k)
-    base_top, rl_top = base_columns["top_ids"], rl_columns["top_ids"]
-    return {
-        "js": divergence.js(base, rl),
-        "js_top_p": truncated_js(Side(base.probs, base_top), Side(rl.probs, rl_top), top_p),
-        "logp_base_of_rl_top": base.log_probs.gather(-1, rl_top[:, :1])[:, 0],
-        "rank_base_of_rl_top": _rank(base_logits[:, :vocab_size], base_top, rl_top[:, 0]),
-        "kl_rl_base": divergence.kl(rl, base),
-        "kl_base_rl": divergence.kl(base, rl),
-        "padded_mass": torch.maximum(_padded_mass(base_logits, base), _padded_mass(rl_logits, rl)),
-        **{f"{name}_base": values for name, values in base_columns.items()},
-        **{f"{name}_rl": values for name, values in rl_columns.items()},
+    padded = {"base": base_logits, "rl": rl_logits}
+    sides = compare({role: logits[:, :vocab_size] for role, logits in padded.items()})
+    tops = {role: sides.top(role, top_k) for role in padded}
+    columns = {
+        "js": sides.js(),
+        "js_top_p": truncated_js(sides, tops, top_p),
+        "logp_base_of_rl_top": sides.log_probs("base", tops["rl"][:, :1])[:, 0],
+        "rank_base_of_rl_top": sides.rank("base", tops["rl"][:, 0], tops["base"]),
+        "kl_rl_base": sides.kl("rl"),
+        "kl_base_rl": sides.kl("base"),
+        "padded_mass": torch.maximum(*(_padded_mass(sides, r, padded[r], tops[r]) for r in padded)),
     }
-
-
-def _one_model(
-    logits: Float[Tensor, "pos vocab"], tokens: Int[Tensor, " pos"], top_k: int
-) -> tuple[divergence.Distribution, Columns]:
-    distribution, top = divergence.distribution(logits), divergence.top_tokens(logits, top_k)
-    return distribution, {
-        "entropy": divergence.entropy(distribution),
-        "logp": distribution.log_probs.gather(-1, tokens[:, None])[:, 0],
-        "rank": _rank(logits, top, tokens),
-        "top_ids": top,
-        "top_logp": distribution.log_probs.gather(-1, top),
-    }
-
-
-def _rank(
-    logits: Float[Tensor, "pos vocab"], top: Int[Tensor, "pos top"], tokens: Int[Tensor, " pos"]
-) -> Int[Tensor, " pos"]:
-    among_top, index = (top == tokens[:, None]).max(-1)
-    rank = index + 1  # Most tokens are among the top, and need no pass over the vocabulary.
-    rank[~among_top] = divergence.rank(logits[~among_top], tokens[~among_top])
-    return rank
+    for role, top in tops.items():
+        columns |= {
+            f"entropy_{role}": sides.entropy(role),
+            f"logp_{role}": sides.log_probs(role, tokens[:, None])[:, 0],
+            f"rank_{role}": sides.rank(role, tokens, top),
+            f"top_ids_{role}": top,
+            f"top_logp_{role}": sides.log_probs(role, top),
+        }
+    return columns
 
 
 def _padded_mass(
-    logits: Float[Tensor, "pos padded"], kept: divergence.Distribution
+    sides: Comparison, role: str, logits: Float[Tensor, "pos padded"], top: Int[Tensor, "pos top"]
 ) -> Float[Tensor, " pos"]:
     """The probability that the model gave to ids past the tokenizer's, which were dropped."""
-    log_normaliser = logits[:, 0] - kept.log_probs[:, 0]
-    return torch.sigmoid(logits[:, kept.probs.shape[-1] :].logsumexp(-1) - log_normaliser)
+    log_normaliser = (logits.gather(-1, top) - sides.log_probs(role, top))[:, 0]
+    dropped = logits[:, sides.logits[role].shape[-1] :]
+    return torch.sigmoid(dropped.logsumexp(-1) - log_normaliser)
 
 
 def _as_table(

@@ -1,5 +1,6 @@
 """The path that a GPU takes, run on a CPU: fixed shapes, replayed graphs, and their checks."""
 
+import pandas as pd
 import pytest
 import tiny
 import torch
@@ -11,7 +12,7 @@ from forkpoint.interventions.patch.live import patched
 from forkpoint.workbench import Site
 from forkpoint.workbench.engine import kernels
 from forkpoint.workbench.engine.page_table import PAGE_SIZE
-from forkpoint.workbench.engine.session import cuda_settings
+from forkpoint.workbench.engine.session import cuda_settings, running
 from forkpoint.workbench.models import fallbacks, placement
 from forkpoint.workbench.models.fallbacks import FallbackWarning
 from forkpoint.workbench.rollouts.generation import roll_out
@@ -44,6 +45,34 @@ def test_top_k_and_a_live_patch_are_replayed_too(llama, make_task):
         assert observed(roll_out(llama.pair, task, policies)) == plain
 
 
+@pytest.mark.parametrize(
+    ("architecture", "parts"),
+    [
+        ("qwen2", {"RMSNorm", "Attention", "MLP"}),
+        ("qwen3", {"RMSNorm", "Attention", "MLP"}),
+        ("olmo2", {"MLP"}),  # It rounds its norm and its RoPE at other points.
+        ("gemma2", {"Attention"}),  # Its norm adds 1 to the weights, and its gate is a GELU.
+        ("cohere", {"MLP"}),  # Its RoPE pairs neighbouring dimensions.
+    ],
+)
+def test_only_llamas_own_parts_are_fused_and_the_profile_stays(
+    tiny_pair, make_task, architecture, parts
+):
+    pair = tiny_pair(architecture).pair
+    rollouts, model = fp.sample(pair, make_task(samples=1)), pair.model("rl")
+
+    def replaced():
+        names = {type(m).__name__ for m in model.module.modules() if "forward" in vars(m)}
+        return {name[len(architecture) :] for name in names}
+
+    with simulated_gpu():
+        with running(model):
+            assert replaced() == parts
+        fused = fp.profile(pair, rollouts, top_k=3)
+    assert not replaced()
+    pd.testing.assert_frame_equal(fused, fp.profile(pair, rollouts, top_k=3), atol=1e-4)
+
+
 def test_rows_that_come_and_go_need_few_shapes(llama, make_task):
     task = make_task(tuple("e"), tiny.QUESTIONS, samples=12, batch_size=40, max_new_tokens=80)
     llama.pair.model("rl")
@@ -68,10 +97,13 @@ def _does_not_compile(*_):
         ({"attend": _forgets_the_window}, "attention kernel failed its check .its result differed"),
         ({"attend": _does_not_compile}, "attention kernel failed its check .no C compiler"),
         ({"keep_nucleus": lambda w, p: STAND_INS.keep_nucleus(w, p - 0.01)}, "top-p kernel"),
+        ({"compare": lambda p, q: STAND_INS.compare(q, p)}, "divergence kernel"),
+        ({"rotate": lambda q, k, cos, sin: STAND_INS.rotate(q, k, cos, -sin)}, "RoPE kernel"),
+        ({"swiglu": lambda gate, up: STAND_INS.swiglu(up, gate)}, "gate kernel"),
     ],
 )
 def test_a_wrong_kernel_is_left_out_with_a_note(tiny_pair, make_task, broken, note):
-    models, task = tiny_pair("mistral"), make_task(top_p=0.9, samples=2)
+    models, task = tiny_pair("mistral"), make_task(top_p=0.9, samples=1, max_new_tokens=8)
     with simulated_gpu(STAND_INS._replace(**broken)), pytest.warns(FallbackWarning) as warned:
         rollouts = roll_out(models.pair, task, POLICIES[2:3])
     assert observed(rollouts) == expected(models, task, POLICIES[2:3])

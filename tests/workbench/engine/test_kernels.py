@@ -1,4 +1,4 @@
-"""Attention over pages and top-p, against float64: on a GPU, or else in Triton's interpreter."""
+"""The Triton kernels against float64: on a GPU, or else in Triton's interpreter."""
 
 import os
 import subprocess
@@ -7,9 +7,12 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy import special, stats
+from scipy.spatial.distance import jensenshannon
 
 from forkpoint.workbench.engine import kernels
 from forkpoint.workbench.engine.attention import AttentionCall
+from forkpoint.workbench.engine.comparison import Streamed
 from forkpoint.workbench.engine.kv_cache import LayerCache
 from forkpoint.workbench.engine.page_table import PAGE_SIZE
 from forkpoint.workbench.engine.paged_attention import PagedAttention, _Reads
@@ -86,11 +89,61 @@ def test_the_top_p_kernel_keeps_what_a_stable_sort_keeps(top_p):
         assert kept.tolist() == [*row, *[1] * 215]
 
 
+@on_a_gpu_too
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The interpreter's, at infinities.
+def test_the_divergence_kernel_gives_scipys_values():
+    torch.manual_seed(0)
+    base = torch.randn(6, 9001) * torch.tensor([0.2, 3, 3, 9, 3, 3])[:, None] + 20
+    rl = base + torch.randn(6, 9001) * torch.tensor([1, 1e-2, 1, 5, 0, 1])[:, None]
+    base[2], rl[3, :5000], rl[5, 7] = base[2].round(), -torch.inf, torch.nan
+    padded = torch.cat([torch.stack([base, rl]), torch.full((2, 6, 215), 99)], -1).to(DEVICE)
+    sides = Streamed({"base": padded[0, :, :9001], "rl": padded[1, :, :9001]}, kernels.load())
+    p, q = (special.softmax(logits[:5].double().numpy(), -1) for logits in (base, rl))
+    tokens = torch.tensor([0, 9000, 4500, 6000, 17, 3], device=DEVICE)
+    for fast, exact in [
+        (sides.js(), jensenshannon(p, q, axis=-1) ** 2),
+        (sides.kl("base"), stats.entropy(p, q, axis=-1)),
+        (sides.kl("rl"), stats.entropy(q, p, axis=-1)),
+        (sides.entropy("base"), stats.entropy(p, axis=-1)),
+        (sides.entropy("rl"), stats.entropy(q, axis=-1)),
+        (sides.log_probs("rl", tokens[:, None])[:, 0], np.log(q[range(5), tokens[:5].tolist()])),
+    ]:
+        assert fast[:5].tolist() == pytest.approx(exact, rel=1e-5, abs=1e-6)
+    assert sides.js()[4] == sides.kl("rl")[4] == 0
+    assert sides.log_probs("rl", tokens[:, None])[5].isnan()
+    orders = np.argsort(-base.numpy(), kind="stable").tolist()
+    assert sides.top("base", 10).tolist() == [order[:10] for order in orders]
+    ranks = [order.index(token) + 1 for order, token in zip(orders, tokens.tolist(), strict=True)]
+    assert sides.rank("base", tokens, None).tolist() == ranks
+
+
+@on_a_gpu_too
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.float16, 1e-3)])
+@pytest.mark.parametrize("angle_rows", [1, 2])
+def test_rope_is_a_complex_product_and_the_gate_is_silu(dtype, error, angle_rows):
+    torch.manual_seed(0)
+    query, key = (
+        torch.randn(2, 3, heads, 24).to(DEVICE, dtype).transpose(1, 2) for heads in (6, 1)
+    )
+    angles = 9 * torch.rand(angle_rows, 3, 12, device=DEVICE)
+    cos, sin = (part.to(dtype) for part in (angles.cos(), angles.sin()))
+    turns = torch.complex(cos.double(), sin.double())[:, None]
+    rotated = kernels.load().rotate(query, key, cos.repeat(1, 1, 2), sin.repeat(1, 1, 2))
+    for fast, given in zip(rotated, (query, key), strict=True):
+        exact = torch.complex(*given.double().chunk(2, -1)) * turns
+        exact = torch.cat([exact.real, exact.imag], -1)
+        torch.testing.assert_close(fast.double(), exact, rtol=error, atol=1e-6)
+    gate, up = (8 * torch.randn(2, 3, 999, device=DEVICE)).to(dtype)
+    exact = gate.double() / (1 + (-gate.double()).exp()) * up
+    fast = kernels.load().swiglu(gate, up)
+    torch.testing.assert_close(fast.double(), exact, rtol=2 * error, atol=1e-6)
+
+
 COMPILE = """
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from forkpoint.workbench.engine.kernels import nucleus, paged_attention
+from forkpoint.workbench.engine.kernels import divergence, layers, nucleus, paged_attention
 
 def build(kernel, types, warps=4, **constants):
     signature = dict(zip(kernel.arg_names, types.split() + ["constexpr"] * len(constants)))
@@ -106,6 +159,11 @@ for kind, extras in (("bf16", False), ("fp16", True)):
     types = f"*fp32 *fp32 *fp32 *{kind} *{kind}"
     build(paged_attention.merge_splits, types, **wide, SPLITS=64 if extras else 1, HAS_SINKS=extras)
 build(nucleus.cut_row, "*fp32 i32 fp32", 16, VOCAB=151_665, BLOCK=4096)
+build(divergence.compare_row, "*fp32 *fp32 *fp32 i32 i32", 16, VOCAB=151_665, BLOCK=4096)
+build(divergence.rank_in_row, "*fp32 *i64 *i64 i32", 16, VOCAB=151_665, BLOCK=4096)
+heads = {"HEADS": 28, "HEAD_BLOCK": 32, "KV_HEADS": 4, "KV_HEAD_BLOCK": 4}
+build(layers.rotate_token, "*bf16 " * 6 + "i32", **heads, HALF=64, HALF_BLOCK=64)
+build(layers.gate_block, "*bf16 *bf16 *bf16 i32", BLOCK=2048)
 """
 
 

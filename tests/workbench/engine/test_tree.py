@@ -5,6 +5,7 @@ import tiny
 import torch
 
 from forkpoint.workbench.engine import tree as trees
+from forkpoint.workbench.engine import tree_attention
 from forkpoint.workbench.engine.scoring import final_states
 from forkpoint.workbench.engine.tree import Tree, passes
 
@@ -53,6 +54,20 @@ def test_one_pass_over_a_tree_equals_a_pass_over_each_sequence(tiny_pair, archit
         torch.testing.assert_close(
             tree_logits[path], tiny.logits_as_sampled(models.rl, ids), atol=1e-4, rtol=1e-4
         )
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "gemma2"])
+def test_a_gpu_reads_long_branches_as_plain_texts(tiny_pair, architecture, monkeypatch):
+    models, trunk = tiny_pair(architecture), list(range(2, 200))
+    sequences = [trunk, trunk[:30] + trunk[:40:-1], trunk[:30] + trunk[:-9:-1] + trunk, trunk[5:]]
+    model, tree = models.pair.model("rl"), Tree.of(sequences)
+    monkeypatch.setattr(tree_attention, "work_scale", lambda device: 4)
+    monkeypatch.setattr(tree_attention, "attend", lambda *_: pytest.fail("it took blocks"))
+    with torch.inference_mode():
+        tree_logits = model.logits(final_states(model, tree)).cpu()
+    for ids, path in zip(sequences, tree.paths, strict=True):
+        expected = tiny.logits(models.rl, ids)
+        torch.testing.assert_close(tree_logits[path], expected, atol=1e-4, rtol=1e-4)
 
 
 def test_short_branches_off_a_long_trunk_do_not_each_run_it_again():

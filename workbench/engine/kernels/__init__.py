@@ -1,4 +1,4 @@
-"""Triton kernels, for the two jobs that torch has none for. Only a CUDA device takes them."""
+"""Triton kernels, for the jobs that torch has no single one for. Only a CUDA device takes them."""
 
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +16,10 @@ NucleusKernel = Callable[[Tensor, float], None]
 class Kernels(NamedTuple):
     attend: AttentionKernel
     keep_nucleus: NucleusKernel
+    compare: Callable[[Tensor, Tensor], Tensor]
+    rank: Callable[[Tensor, Tensor], Tensor]
+    rotate: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    swiglu: Callable[[Tensor, Tensor], Tensor]
 
 
 def for_device(device: torch.device) -> Kernels | None:
@@ -23,11 +27,14 @@ def for_device(device: torch.device) -> Kernels | None:
     return load() if device.type == "cuda" and _has_triton() else None
 
 
+@cache
 def load() -> Kernels:
+    from .divergence import compare, rank
+    from .layers import rotate, swiglu
     from .nucleus import keep_nucleus
     from .paged_attention import attend
 
-    return Kernels(attend, keep_nucleus)
+    return Kernels(attend, keep_nucleus, compare, rank, rotate, swiglu)
 
 
 @cache
