@@ -135,6 +135,7 @@ class Plan:
             scope=scope,
             files=files,
             excluded=len(problems.given[step.id]) - len(problems.of[step.id]) if task else 0,
+            reserved=problems.reserved_from(step),
             finished_profile=self._finished_profile,
             shared=self._shared,
         )

@@ -142,9 +142,10 @@ class ProblemSets:
             )
         return source.model_copy(update={"part": step.usual_part})
 
-    def _without_evaluation(self, step: Analysis) -> list[Problem]:
+    def reserved_from(self, step: Analysis) -> list[Problem]:
+        """The problems that a step must not train on."""
         if not isinstance(step, TrainingAnalysis):
-            return self.given[step.id]
+            return []
         steps = self._experiment.steps
         others = list(step.exclude)
         others += [
@@ -154,7 +155,13 @@ class ProblemSets:
             if "test" in dict(member.parts)
         ]
         reserved = [problem for other in others for problem in self.read(other)]
-        reserved += [p for other in steps if other.is_evaluation for p in self.given[other.id]]
+        return reserved + [
+            p for other in steps if other.is_evaluation for p in self.given[other.id]
+        ]
+
+    def _without_evaluation(self, step: Analysis) -> list[Problem]:
+        if not (reserved := self.reserved_from(step)):
+            return self.given[step.id]
         keys = {question_key(problem.question) for problem in reserved}
         kept = [p for p in self.given[step.id] if question_key(p.question) not in keys]
         if self.prompts_for(step):  # A file's prompts wrap their questions.

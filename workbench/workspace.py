@@ -47,6 +47,8 @@ class RunSetting:
     """By role, the files that hold models' responses. The step's task is the first one's."""
     excluded: int = 0
     """How many of its problems the step does not get, as they are kept for evaluation."""
+    reserved: Sequence[Problem] = ()
+    """For a step that makes training data: all the problems that are kept for evaluation."""
     chooser: "Workspace | None" = None
     """Where its decisions are chosen, if that is in another dtype."""
     finished_profile: Callable[..., pd.DataFrame] | None = None

@@ -10,6 +10,7 @@ The step does all five. In Python, `corrections` does the first two, `verify` th
 `export` the third and the fifth.
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
@@ -71,6 +72,10 @@ class Export(TrainingAnalysis):
     def generating_policy(self) -> str:
         return "base"
 
+    @property
+    def _file(self) -> str:
+        return f"exports/{self.id}.{self.format}.{self.container or usual_container(self.format)}"
+
     def reads_rl(self, has_rl: bool) -> bool:
         """Whether the RL model scores the rollouts too."""
         return self.gate.needs_rl or (has_rl and self.format == "decisions")
@@ -90,6 +95,7 @@ class Export(TrainingAnalysis):
         file_grades = imported and (imported.has_verdicts or imported.gives_rewards(grading))
         if self.verify or not file_grades:
             workspace.task.require_answers(self.name_in_messages)
+        planned_exports(workspace)[self.id] = (workspace.store.folder / self._file).resolve()
 
     def run(self, workspace: "Workspace") -> ExportResult:
         from .verification import gather_evidence
@@ -99,8 +105,7 @@ class Export(TrainingAnalysis):
             require_no_tools(rollouts, VERIFYING)
         with_rl = self.reads_rl("rl" in workspace.pair.members)
         table = self.select_and_score(workspace, rollouts, with_rl)
-        file = f"exports/{self.id}.{self.format}.{self.container or usual_container(self.format)}"
-        path, evidence = workspace.store.folder / file, None
+        path, evidence = workspace.store.folder / self._file, None
         try:
             require_mixed(rollouts)
             workspace.save(GATE_SHARES, shares := gate_shares(table))
@@ -117,7 +122,7 @@ class Export(TrainingAnalysis):
         except NothingToKeep as reason:
             remove(path)  # An earlier config's file would be taken for this one's.
             return ExportResult(rollouts, evidence, why_empty=str(reason))
-        return ExportResult(rollouts, evidence, WrittenDataset(file, counts, shares))
+        return ExportResult(rollouts, evidence, WrittenDataset(self._file, counts, shares))
 
     def report(self, result: ExportResult, workspace: "Workspace") -> Outcome:
         notes = self.exclusion_note(workspace)
@@ -147,6 +152,11 @@ class Export(TrainingAnalysis):
 
         selected = select(rollouts, self.max_problems, self.keep_shortest)
         return RolloutScorer(workspace, selected, with_rl).corrections()
+
+
+def planned_exports(workspace: "Workspace") -> dict[str, Path]:
+    """By id, the files of the run's `export` steps that have been checked so far."""
+    return workspace.setting.shared.setdefault("exports", {})
 
 
 def corrections(

@@ -20,6 +20,7 @@ from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core.errors import InputError
 from ...workbench.core.processes import interrupted_by_sigterm
 from ...workbench.core.values import digest
+from ...workbench.data.problems import question_key
 from ...workbench.data.task import Task
 from ...workbench.findings.outcome import Outcome
 from ...workbench.stats.intervals import Estimate
@@ -29,7 +30,8 @@ from ...workbench.storage.writer import exclusive
 from ...workbench.weights.provenance import PROVENANCE
 from .checkpoints import CheckpointFolder
 from .examples import hash_examples
-from .options import TrainOptions, questions_of
+from .from_file import DataSource, FileData, check_data
+from .options import TrainOptions
 from .result import TrainResult
 from .tables import TRAINING_COSTS, TRAINING_DATA
 
@@ -43,6 +45,9 @@ _WORK_FOLDER = ".training"
 class Train(TrainOptions, TrainingAnalysis):
     topic: ClassVar[str] = "Export"
     samples_itself: ClassVar[bool] = True
+
+    data: DataSource | None = None
+    """An exported file, or an earlier `export` step's id, to train on in place of sampling."""
 
     @property
     def adapter_folder(self) -> str:
@@ -74,7 +79,9 @@ class Train(TrainOptions, TrainingAnalysis):
             )
         if pair.precision == "float16":
             raise InputError("In float16, small gradients would vanish. Use bfloat16 or float32.")
-        if not self.distils and (task.sampling.samples < 2 or not task.sampling.temperature):
+        if self.data:
+            check_data(self.data, workspace, self)
+        elif not self.distils and (task.sampling.samples < 2 or not task.sampling.temperature):
             kinds = "better and worse" if task.grading.outcome == "reward" else "right and wrong"
             raise InputError(
                 f"Training needs {kinds} responses to one problem. Use `samples` of 2 or "
@@ -118,7 +125,11 @@ class Train(TrainOptions, TrainingAnalysis):
 
         pair = workspace.pair
         training_task, validation_task = self.split(workspace.task)
-        data = training_set(workspace, training_task, self)
+        if self.data:
+            file = FileData(self.data, workspace, self)
+            data, trained, validation_task = file.training_set(), file.problems, file.validation
+        else:
+            data, trained = training_set(workspace, training_task, self), [*training_task.problems]
         base_rollouts = validation_rollouts(workspace, validation_task)
 
         options = self.model_dump(mode="json", include=set(TrainOptions.model_fields))
@@ -135,7 +146,8 @@ class Train(TrainOptions, TrainingAnalysis):
         curve = checkpoints.curve(base_rollouts)
         costs = make_table(TRAINING_COSTS, [*data.costs, *_costs_along(curve)])
         result = TrainResult(curve, make_table(TRAINING_DATA, [data.counts]), costs)
-        checkpoints.publish(result, out, pair.spec.base.path, questions_of(workspace.task))
+        seen = {question_key(problem.question) for problem in (*trained, *workspace.task.problems)}
+        checkpoints.publish(result, out, pair.spec.base.path, sorted(seen))
         workspace.save_all(result)
         return result
 

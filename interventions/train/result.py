@@ -75,6 +75,9 @@ class TrainResult(NamedTuple):
     def _data_used(self) -> str:
         data = self.training_data.iloc[0]
         problems = counted(data.problems, "problem")
+        if pd.notna(data.get("data")):
+            source = f"{counted(data.rollouts, 'response')} to {problems} in {data['data']}"
+            return f"The method {data.method} learnt from {source}. {data.data_notes}"
         if data.method == "kl_lora":
             source = f"{counted(data.rollouts, 'response')} of RL's to {problems}"
         else:

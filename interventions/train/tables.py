@@ -19,5 +19,6 @@ TRAINING_DATA = declare(
     columns.number("gated_share"),
     columns.count("sampled_problems mixed_problems? problems rollouts"),
     columns.OUTCOME,
+    columns.text("data? data_notes?"),
 )
 TRAINING_COSTS = declare("training_costs", COST_COLUMNS)
