@@ -111,6 +111,8 @@ class Train(TrainOptions, TrainingAnalysis):
         }
         if not result.measure.is_reward:
             del summary["outcome"]
+        if not self.data:
+            del summary["data"], summary["data_notes"]
         return Outcome(
             findings=result.findings() + self.exclusion_note(workspace),
             key_finding=result.verdict(),

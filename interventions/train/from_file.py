@@ -114,7 +114,7 @@ class FileData:
                 "Use another `method`, or export as reasonmaxxer with a wider gate."
             )
         rollouts = [row for entry in self._kept for row in entry.rollouts]
-        counts = {
+        counts: dict[str, Any] = {
             "method": self._options.method,
             "outcome": self._task.grading.outcome,
             "sampled_problems": self._in_file,
