@@ -20,10 +20,11 @@ from typing import Any
 import torch
 import transformers
 
+from forkpoint import ModelPair
 from forkpoint.workbench.models import fallbacks
 from forkpoint.workbench.models.devices import release_memory
 
-from .gpu_work import FULL_SIZE, TOY_SIZE, WORKS, Limits, Size, Workbench
+from .gpu_work import FULL_SIZES, TOY_SIZES, WORKS, Limits, Row, Size, Workbench
 from .harness import hardware, matmul_rate, memory_rate
 from .random_pair import SHAPES, random_pair
 from .simulated_gpu import simulated_gpu
@@ -48,6 +49,7 @@ def main() -> int:
     has_gpu = torch.cuda.is_available()
     device = torch.device("cuda:0" if has_gpu else "cpu")
     dtype = options.dtype or ("float16" if has_gpu else "float32")
+    sizes = FULL_SIZES if has_gpu else TOY_SIZES
 
     tests = _run_tests(options.out / "tests.log") if options.tests else "not run"
     limits = Limits(matmul_rate(device, getattr(torch, dtype)), memory_rate(device))
@@ -55,23 +57,24 @@ def main() -> int:
         "hardware": hardware(device) + ("" if has_gpu else "; no GPU, so its path is simulated"),
         "packages": {name: version(name) for name in ("torch", "transformers")},
         "dtype": dtype,
-        "size": (size := FULL_SIZE if has_gpu else TOY_SIZE)._asdict(),
+        "sizes": {name: size._asdict() for name, size in sizes.items()},
         "limits": limits._asdict(),
         "tests": tests,
         "results": [],
     }
     with nullcontext() if has_gpu else simulated_gpu():
         for name in options.pairs or (list(_TARGETS) if has_gpu else ["toy"]):
-            bench = cache(partial(_workbench, name, dtype, device, size, limits))
-            for work in WORKS:
+            pair = cache(partial(random_pair, SHAPES[name], dtype, device))
+            for work, (method, size) in WORKS.items():
                 row = {"pair": name, "work": work, "target": _TARGETS.get(name, {}).get(work)}
-                row |= _attempted(bench, work, started + _SECONDS - time.monotonic())
+                measure = partial(_measure, method, pair, sizes[size], limits)
+                row |= _attempted(measure, started + _SECONDS - time.monotonic())
                 report["results"].append(row)
                 report |= {"fallbacks": [*fallbacks.notes], "seconds": time.monotonic() - started}
                 # After each, so that a run that is cut short leaves what it has measured.
                 (options.out / "gpu-check.json").write_text(json.dumps(report, indent=2))
                 (options.out / "gpu-check.md").write_text(_table(report))
-            del bench
+            del pair, measure
             release_memory()
     print(f"\n{_table(report)}\nWrote gpu-check.json and gpu-check.md to {options.out}.")
     has_errors = any("error" in row for row in report["results"])
@@ -96,17 +99,17 @@ def _run_tests(log: Path) -> str:
     return f"FAILED: {summary}" if status else summary
 
 
-def _workbench(
-    name: str, dtype: str, device: torch.device, size: Size, limits: Limits
-) -> Workbench:
-    return Workbench(random_pair(SHAPES[name], dtype, device), size, limits)
+def _measure(
+    method: Callable[[Workbench], Row], pair: Callable[[], ModelPair], size: Size, limits: Limits
+) -> Row:
+    return method(Workbench(pair(), size, limits))
 
 
 class _OutOfTime(BaseException):
     """Not an `Exception`, so that no check inside the engine takes it for a kernel's failure."""
 
 
-def _attempted(bench: Callable[[], Workbench], work: str, seconds: float) -> dict[str, Any]:
+def _attempted(measure: Callable[[], Row], seconds: float) -> Row:
     """One work's failure must not cost the others their time on the GPU."""
 
     def stop(*_: object) -> None:
@@ -117,7 +120,7 @@ def _attempted(bench: Callable[[], Workbench], work: str, seconds: float) -> dic
             stop()
         signal.signal(signal.SIGALRM, stop)
         signal.alarm(int(seconds))
-        return WORKS[work](bench())
+        return measure()
     except _OutOfTime:
         return {"error": "no time was left"}
     except Exception as error:
@@ -129,10 +132,11 @@ def _attempted(bench: Callable[[], Workbench], work: str, seconds: float) -> dic
 
 
 def _table(report: dict[str, Any]) -> str:
-    size, limits = report["size"], report["limits"]
+    (size, long), limits = report["sizes"].values(), report["limits"]
     lines = [
         f"{report['hardware']}; transformers {report['packages']['transformers']}; "
-        f"{report['dtype']}; {size['rows']} rows with {size['context']:,} tokens of context.",
+        f"{report['dtype']}; {size['rows']} rows with {size['context']:,} tokens of context, "
+        f"and in the long works {long['rows']} with {long['context']:,}.",
         f"It multiplies at {limits['flops'] / 1e12:.3g} TFLOP/s and moves "
         f"{limits['bytes'] / 1e12:.3g} TB/s. CUDA tests: {report['tests']}.",
         "",
@@ -145,7 +149,8 @@ def _table(report: dict[str, Any]) -> str:
             peer, target = row.get("peer_rate"), f"{row['target']:,}" if row["target"] else ""
             cells = [f"{rate:,.0f} {row['unit']}/s", target, row.get("peer", "")]
             cells += [f"{peer:,.0f}", f"{rate / peer:.1f}×"] if peer else ["", ""]
-            cells += [f"{row['limit']:,.0f}", f"{rate / row['limit']:.0%}"]
+            limit = row.get("limit")
+            cells += [f"{limit:,.0f}", f"{rate / limit:.0%}"] if limit else ["", ""]
         lines.append(f"| {' | '.join([row['pair'], row['work'], *cells])} |")
     return "\n".join([*lines, "", *(f"FELL BACK: {note}" for note in report["fallbacks"])])
 

@@ -1,6 +1,7 @@
 """What `make gpu-check` times, each beside its peer and the most that the device could do."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,16 +36,21 @@ class Limits(NamedTuple):
     """Both in a second."""
 
 
-FULL_SIZE, TOY_SIZE = Size(256, 1000, 64, 64), Size(8, 40, 12, 4)
+FULL_SIZES = {"usual": Size(256, 1000, 64, 64), "long": Size(8, 16_000, 64, 2)}
+TOY_SIZES = {"usual": Size(8, 40, 12, 4), "long": Size(2, 80, 6, 1)}
 _PROMPT = 16
+_SAMPLES = 8
 
 
 class Workbench:
     def __init__(self, pair: fp.ModelPair, size: Size, limits: Limits) -> None:
         self._pair, self._size, self._limits = pair, size, limits
         self._model = pair.model("rl")
-        prompts = [size.context - size.steps // 2] * size.rows
-        self._task = random_task(pair, prompts, max_new_tokens=size.steps)
+
+    @cached_property
+    def _task(self) -> fp.Task:
+        prompts = [self._size.context - self._size.steps // 2] * self._size.rows
+        return random_task(self._pair, prompts, max_new_tokens=self._size.steps)
 
     def sample(self) -> Row:
         return self._decoding(Policy("rl")) | self._peer("`generate`", self._generate_rate)
@@ -53,6 +59,16 @@ class Workbench:
         """Every row runs both models and the gate at every step."""
         return self._decoding(Policy("base", fp.Gate(js=0.1)))
 
+    def whole_job(self) -> Row:
+        """All of `fp.sample`, with prompts, graphs, a batch that thins out, and grading."""
+        prompts = [self._size.context // 10] * (2 * self._size.rows // _SAMPLES)
+        # One token in 450 begins like one of these, which gives the lengths a long tail.
+        stop, limit = (" 777", " 888", " 999"), self._size.context
+        task = random_task(self._pair, prompts, stop, samples=_SAMPLES, max_new_tokens=limit)
+        rollouts, seconds = timed(fp.sample, self._pair, task)
+        tokens = int(rollouts.token_ids.map(len).sum())
+        return {"rate": tokens / seconds, "unit": "tokens", "tokens": tokens}
+
     def profile(self) -> Row:
         luck, size = np.random.default_rng(0), self._size
         ids = luck.integers(self._pair.vocab_size, size=(size.profiled, size.context))
@@ -60,14 +76,15 @@ class Workbench:
             {"prompt_ids": [*ids[:, :_PROMPT]], "token_ids": [*ids[:, _PROMPT:]]}
         )
         rollouts["rollout_id"] = rollouts.index.astype(str)
-        fp.profile(self._pair, rollouts.head(2))
+        fp.profile(self._pair, rollouts.head(max(1, size.profiled // 8)))
         tokens, seconds = timed(fp.profile, self._pair, rollouts)
         needed = 2 * flops.scoring(self._model, flops.texts(rollouts)) / len(tokens)
 
         def peer_rate() -> float:
             modules = [self._pair.model(role).module for role in ("base", "rl")]
-            peers.profile(*modules, rollouts.head(8))
-            count, seconds = timed(peers.profile, *modules, rollouts.head(16))
+            batch = rollouts.head(max(1, size.profiled // 8))
+            peers.profile(*modules, batch)
+            count, seconds = timed(peers.profile, *modules, batch)
             return count / seconds
 
         row = {
@@ -75,7 +92,7 @@ class Workbench:
             "unit": "tokens",
             "limit": self._limits.flops / needed,
         }
-        return row | self._peer("batches of 8", peer_rate)
+        return row | self._peer("whole logits", peer_rate)
 
     def patch(self) -> Row:
         """Every head, at one decision at the end of the context."""
@@ -123,9 +140,13 @@ class Workbench:
             return {"peer": f"{name}, which ran out of memory"}
 
 
-WORKS: dict[str, Callable[[Workbench], Row]] = {
-    "sample": Workbench.sample,
-    "cross-sample": Workbench.cross_sample,
-    "profile": Workbench.profile,
-    "patch": Workbench.patch,
+WORKS: dict[str, tuple[Callable[[Workbench], Row], str]] = {
+    "sample": (Workbench.sample, "usual"),
+    "cross-sample": (Workbench.cross_sample, "usual"),
+    "profile": (Workbench.profile, "usual"),
+    "patch": (Workbench.patch, "usual"),
+    "sample, long": (Workbench.sample, "long"),
+    "profile, long": (Workbench.profile, "long"),
+    "sample, whole job": (Workbench.whole_job, "usual"),
 }
+"""Each with the name of its size."""

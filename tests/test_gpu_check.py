@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.gpu_work import WORKS
+
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU, run `make gpu-check` itself")
 def test_it_measures_every_work_and_writes_json_and_a_table(tmp_path):
@@ -22,7 +24,7 @@ def test_it_measures_every_work_and_writes_json_and_a_table(tmp_path):
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
     report = json.loads((tmp_path / "gpu-check.json").read_text())
     rows = {row["work"]: row for row in report["results"]}
-    assert list(rows) == ["sample", "cross-sample", "profile", "patch"]
+    assert list(rows) == list(WORKS) and rows.pop("sample, whole job")["rate"] > 0
     assert all(row["rate"] > 0 and row["limit"] > 0 for row in rows.values())
     assert rows["sample"]["peer_rate"] > 0 and rows["profile"]["peer_rate"] > 0
     assert "skipped" in report["tests"] and not report["fallbacks"]
