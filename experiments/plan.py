@@ -136,6 +136,7 @@ class Plan:
             files=files,
             excluded=len(problems.given[step.id]) - len(problems.of[step.id]) if task else 0,
             reserved=problems.reserved_from(step),
+            trained=problems.trained() if step.is_evaluation else (),
             finished_profile=self._finished_profile,
             shared=self._shared,
         )
@@ -156,6 +157,7 @@ class Plan:
         if task and samples and not setting.imported:
             task.require_no_tools(step.name_in_messages)
         step.check(workspace)
+        self.warnings += step._warnings(workspace)
         self.warnings += outdated_warnings(self.engine, pair)
         self.warnings += task.warnings(pair) if task else []
         if task and not setting.imported:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ..workbench.analysis import Analysis, TrainingAnalysis
 from ..workbench.core.errors import InputError, counted, suggest
 from ..workbench.data.matching import QuestionIndex
+from ..workbench.data.near_repeats import near_repeats
 from ..workbench.data.problem import Problem
 from ..workbench.data.problems import ProblemSource, oddities, question_key, unshown_context
 from ..workbench.data.readers.report import ReadingReport
@@ -155,18 +156,30 @@ class ProblemSets:
             if "test" in dict(member.parts)
         ]
         reserved = [problem for other in others for problem in self.read(other)]
-        return reserved + [
-            p for other in steps if other.is_evaluation for p in self.given[other.id]
+        reserved += [p for other in steps if other.is_evaluation for p in self.given[other.id]]
+        return list({problem.question: problem for problem in reserved}.values())
+
+    def trained(self) -> list[Problem]:
+        """The problems that any step exports, or makes a model from."""
+        return [
+            problem
+            for step in self._experiment.steps
+            if step.makes_training_data or step.adapter_folder
+            for problem in step._learns_from(self.of.get(step.id, []))
         ]
 
     def _without_evaluation(self, step: Analysis) -> list[Problem]:
-        if not (reserved := self.reserved_from(step)):
+        if not isinstance(step, TrainingAnalysis):
             return self.given[step.id]
+        reserved = self.reserved_from(step)
         keys = {question_key(problem.question) for problem in reserved}
         kept = [p for p in self.given[step.id] if question_key(p.question) not in keys]
         if self.prompts_for(step):  # A file's prompts wrap their questions.
             index = QuestionIndex(reserved)
             kept = [problem for problem in kept if not index.within(problem.question)]
+        if step.drop_near_repeats:
+            close = {repeat.problem.id for repeat in near_repeats(kept, reserved)}
+            kept = [problem for problem in kept if problem.id not in close]
         if not kept:
             raise InputError(
                 f"Every problem of the step '{step.id}' is kept for evaluation. Give it problems "

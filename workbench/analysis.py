@@ -5,6 +5,7 @@ run's folder. As a Python function it works in memory. The code is the same.
 """
 
 import re
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -13,6 +14,7 @@ from pydantic import BeforeValidator, Field
 
 from .core.errors import InputError, counted
 from .core.values import Value, listed
+from .data.near_repeats import near_repeats
 from .data.problem import Problem
 from .data.problems import ProblemSource
 from .data.task import Sampling, Task
@@ -118,6 +120,8 @@ class Analysis(Value):
         workspace = Workspace(self.adapted_pair(pair), task and self.adapted_task(task))
         self.check(workspace)
         workspace.warn_of_prompts()
+        for warning in self._warnings(workspace):
+            warnings.warn(warning, stacklevel=3)
         if task:
             grader_for(task.grading).check()
         return self.run(workspace, **inputs)
@@ -169,6 +173,10 @@ class Analysis(Value):
     def adapted_pair(self, pair: "ModelPair") -> "ModelPair":
         return pair
 
+    def _warnings(self, workspace: "Workspace") -> list[str]:
+        """What the user should know before the work starts. No model may be loaded."""
+        return []
+
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         """Which of the pair's members write alone in it, and so may do that on their servers."""
         return [self.generating_policy] if self.generating_policy else []
@@ -209,11 +217,21 @@ class TrainingAnalysis(Analysis):
 
     usual_part: ClassVar[str] = "train"
     makes_training_data: ClassVar[bool] = True
-    config_only: ClassVar[frozenset[str]] = Analysis.config_only | {"exclude"}
+    config_only: ClassVar[frozenset[str]] = Analysis.config_only | {"exclude", "drop_near_repeats"}
 
     exclude: Annotated[tuple[ProblemSource, ...], BeforeValidator(listed)] = ()
     """Further problems to keep out, such as a benchmark that is scored elsewhere."""
+    drop_near_repeats: bool = False
+    """Also keep out the problems that nearly repeat one that is kept for evaluation."""
+
+    def _warnings(self, workspace: "Workspace") -> list[str]:
+        from .rollouts.clean_split import repeats_warning
+
+        reserved = workspace.setting.reserved
+        repeats = near_repeats(reserved, workspace.task.problems)
+        return repeats_warning(repeats, len(reserved), "evaluation")
 
     def exclusion_note(self, workspace: "Workspace") -> list[str]:
         count = workspace.setting.excluded
-        return [f"Left out, as kept for evaluation: {counted(count, 'problem')}."] if count else []
+        reason = "kept for evaluation" + " or close to one that is" * self.drop_near_repeats
+        return [f"Left out, as {reason}: {counted(count, 'problem')}."] if count else []

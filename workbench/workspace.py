@@ -49,6 +49,8 @@ class RunSetting:
     """How many of its problems the step does not get, as they are kept for evaluation."""
     reserved: Sequence[Problem] = ()
     """For a step that makes training data: all the problems that are kept for evaluation."""
+    trained: Sequence[Problem] = ()
+    """For a step that evaluates: all the problems that the run's steps train on or export."""
     chooser: "Workspace | None" = None
     """Where its decisions are chosen, if that is in another dtype."""
     finished_profile: Callable[..., pd.DataFrame] | None = None

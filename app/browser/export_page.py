@@ -49,7 +49,7 @@ def show_export(run: Run) -> None:
 def _show_dataset(run: Run, step_id: str | None) -> None:
     stored = choices.DatasetChoices.read(run)
     draft = dataset.draft_of(run, step_id, stored)
-    for note in draft.notes:
+    for note in draft.notes + draft.repeat_notes():
         st.info(note)
     if draft.corrections.empty and not draft.curation.added_rollouts:
         for entry in finished(run, "export"):

@@ -24,6 +24,7 @@ from ...workbench.data.problem import Problem
 from ...workbench.engine.gate import Gate
 from ...workbench.engine.token_groups import TokenSets
 from ...workbench.models.spec import PairSpec
+from ...workbench.rollouts.clean_split import NEAR_REPEATS
 from ...workbench.rollouts.written_rules import WrittenRules
 from ...workbench.storage.run import Run
 from ...workbench.storage.tables import make_table
@@ -68,6 +69,19 @@ class Draft:
     def write(self, path: Path, gate: Gate, format: Format, overwrite: bool) -> dict[str, Any]:
         data, edits = self.corrections, self.curation
         return write_dataset(data, path, gate, format, self.origin, self.evidence, overwrite, edits)
+
+    def repeat_notes(self) -> list[str]:
+        """If the step found evaluation problems that nearly repeat one of its own."""
+        if not self.step_id or NEAR_REPEATS not in entry_of(self.run, self.step_id)["tables"]:
+            return []
+        repeats = counted(
+            len(self.run.table(NEAR_REPEATS, step=self.step_id)), "evaluation problem"
+        )
+        return [
+            f"The step's data has a near repeat of {repeats}, which the run's table "
+            "`near_repeats` lists. Score a model without them, or run the step with "
+            "`drop_near_repeats: true`."
+        ]
 
     @cached_property
     def evidence(self) -> pd.DataFrame | None:

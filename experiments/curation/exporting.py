@@ -47,6 +47,7 @@ def export_run(
         draft = Draft(stored, step.id, choices, "gate" in options)
     counts = draft.write(out, step.gate, step.format, overwrite)
     notes = [f"The {' and '.join(from_app)} came from the app."] if from_app else []
+    notes += draft.repeat_notes()
     if draft.rules.spelt(step.gate) != str(step.gate):
         notes.append(
             "The gate's function has been edited since the step ran, and these are the decisions "

@@ -19,10 +19,12 @@ from pydantic import Field
 from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core import limits
 from ...workbench.core.errors import InputError, require_between, require_counts
+from ...workbench.data.near_repeats import near_repeats
 from ...workbench.data.task import Task
 from ...workbench.engine.gate import Gate
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.sentences import failure_note
+from ...workbench.rollouts.clean_split import NEAR_REPEATS, repeats_table
 from ...workbench.stats.authorship import require_no_tools
 from .card import describe
 from .containers import Container, remove, usual_container
@@ -33,6 +35,7 @@ from .findings import (
     WrittenDataset,
     nothing_written,
     other_gates,
+    repeats_note,
     share_chart,
     verification_note,
 )
@@ -122,12 +125,19 @@ class Export(TrainingAnalysis):
         except NothingToKeep as reason:
             remove(path)  # An earlier config's file would be taken for this one's.
             return ExportResult(rollouts, evidence, why_empty=str(reason))
-        return ExportResult(rollouts, evidence, WrittenDataset(self._file, counts, shares))
+        exported = set(table.problem_id)
+        problems = [problem for problem in workspace.task.problems if problem.id in exported]
+        if repeats := near_repeats(workspace.setting.reserved, problems):
+            workspace.save(NEAR_REPEATS, repeats_table(repeats))
+        written = WrittenDataset(self._file, counts, shares)
+        return ExportResult(rollouts, evidence, written, repeats=len(repeats))
 
     def report(self, result: ExportResult, workspace: "Workspace") -> Outcome:
         notes = self.exclusion_note(workspace)
         if result.evidence is not None:
             notes.append(verification_note(result.evidence, self.verify_samples))
+        if result.repeats:
+            notes.append(repeats_note(result.repeats, len(workspace.setting.reserved)))
         if result.dataset is None:
             return Outcome(
                 findings=[nothing_written(result), *notes],

@@ -27,10 +27,20 @@ class ExportResult(NamedTuple):
     dataset: WrittenDataset | None = None
     why_empty: str = ""
     """If there is no dataset, the cause and what to change."""
+    repeats: int = 0
+    """How many evaluation problems nearly repeat one of the dataset's."""
 
 
 def nothing_written(result: ExportResult) -> str:
     return f"No file was written. {result.why_empty}{failure_note(result.rollouts)}"
+
+
+def repeats_note(repeats: int, reserved: int) -> str:
+    return (
+        f"The dataset has a near repeat of {repeats:,} of {counted(reserved, 'evaluation problem')}"
+        f", which leaves {reserved - repeats:,} clean. The table `near_repeats` lists them. Score "
+        "a model without them, as `compare` does, or export with `drop_near_repeats: true`."
+    )
 
 
 def verification_note(evidence: pd.DataFrame, samples: int) -> str:

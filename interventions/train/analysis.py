@@ -20,9 +20,12 @@ from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core.errors import InputError
 from ...workbench.core.processes import interrupted_by_sigterm
 from ...workbench.core.values import digest
+from ...workbench.data.near_repeats import near_repeats
 from ...workbench.data.problems import question_key
+from ...workbench.data.seen_problems import record_seen
 from ...workbench.data.task import Task
 from ...workbench.findings.outcome import Outcome
+from ...workbench.rollouts.clean_split import CLEAN_COLUMNS, clean_scores, repeats_warning
 from ...workbench.stats.intervals import Estimate
 from ...workbench.storage.shard_store import ShardStore
 from ...workbench.storage.tables import make_table
@@ -30,7 +33,7 @@ from ...workbench.storage.writer import exclusive
 from ...workbench.weights.provenance import PROVENANCE
 from .checkpoints import CheckpointFolder
 from .examples import hash_examples
-from .from_file import DataSource, FileData, check_data
+from .from_file import DataSource, FileData, check_data, data_warnings
 from .options import TrainOptions
 from .result import TrainResult
 from .tables import TRAINING_COSTS, TRAINING_DATA
@@ -95,6 +98,15 @@ class Train(TrainOptions, TrainingAnalysis):
         with _resumable_in(out, workspace) as on_disk:
             return self._train(on_disk, out)
 
+    def _warnings(self, workspace: "Workspace") -> list[str]:
+        if self.data:
+            return data_warnings(self.data, workspace, self)
+        training, validation = (task.problems for task in self.split(workspace.task))
+        repeats = near_repeats(validation, training)
+        return super()._warnings(workspace) + repeats_warning(
+            repeats, len(validation), "validation"
+        )
+
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return ["rl" if self.distils else "base"]
 
@@ -111,8 +123,9 @@ class Train(TrainOptions, TrainingAnalysis):
         }
         if not result.measure.is_reward:
             del summary["outcome"]
-        if not self.data:
-            del summary["data"], summary["data_notes"]
+        for column in ("data", "data_notes", *(field.name for field in CLEAN_COLUMNS)):
+            if pd.isna(summary[column]):
+                del summary[column]
         return Outcome(
             findings=result.findings() + self.exclusion_note(workspace),
             key_finding=result.verdict(),
@@ -147,9 +160,13 @@ class Train(TrainOptions, TrainingAnalysis):
 
         curve = checkpoints.curve(base_rollouts)
         costs = make_table(TRAINING_COSTS, [*data.costs, *_costs_along(curve)])
-        result = TrainResult(curve, make_table(TRAINING_DATA, [data.counts]), costs)
-        seen = {question_key(problem.question) for problem in (*trained, *workspace.task.problems)}
-        checkpoints.publish(result, out, pair.spec.base.path, sorted(seen))
+        repeats = near_repeats(validation_task.problems, trained)
+        clean = clean_scores(repeats, checkpoints.best_validation(), base_rollouts)
+        result = TrainResult(curve, make_table(TRAINING_DATA, [data.counts | clean]), costs)
+        seen = [*trained, *workspace.task.problems]
+        keys = sorted({question_key(problem.question) for problem in seen})
+        checkpoints.publish(result, out, pair.spec.base.path, keys)
+        record_seen(out, seen)
         workspace.save_all(result)
         return result
 

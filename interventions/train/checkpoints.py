@@ -109,6 +109,10 @@ class CheckpointFolder:
             if weights.parent != chosen:
                 weights.unlink()
 
+    def best_validation(self) -> pd.DataFrame:
+        """The chosen checkpoint's responses."""
+        return self._validation(self._best_step())
+
     def _best_step(self) -> int:
         """The earliest of those that score best."""
 

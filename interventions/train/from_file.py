@@ -17,9 +17,11 @@ from pydantic import BeforeValidator, ValidationInfo
 from ...workbench.core.errors import InputError, counted
 from ...workbench.core.values import beside_config
 from ...workbench.data.matching import QuestionIndex
+from ...workbench.data.near_repeats import near_repeats
 from ...workbench.data.problem import Problem
 from ...workbench.data.problems import question_key
 from ...workbench.data.task import Task
+from ...workbench.rollouts.clean_split import repeats_warning
 from ..export.analysis import planned_exports
 from ..export.gating import NothingToKeep
 from ..export.reading import read_export
@@ -70,6 +72,19 @@ def check_data(source: str, workspace: "Workspace", options: TrainOptions) -> No
         FileData(source, workspace, options).training_set()
 
 
+def data_warnings(source: str, workspace: "Workspace", options: TrainOptions) -> list[str]:
+    """Of near repeats. An export that has yet to run gives its own."""
+    if _path_of(source, workspace) in planned_exports(workspace).values():
+        return []
+    file = FileData(source, workspace, options)
+    kinds = {"evaluation": workspace.setting.reserved, "validation": file.validation.problems}
+    return [
+        warning
+        for kind, problems in kinds.items()
+        for warning in repeats_warning(near_repeats(problems, file.problems), len(problems), kind)
+    ]
+
+
 class FileData:
     """What a training takes from a file, and what it validates on."""
 
@@ -87,6 +102,9 @@ class FileData:
                 f"{workspace.pair.context_length:,}. Use the base that the file's card names."
             )
         problems, self._asked_otherwise = _by_question(rollouts, workspace)
+        if getattr(options, "drop_near_repeats", False):
+            close = near_repeats((entry.problem for entry in problems), reserved)
+            reserved = [*reserved, *(repeat.problem for repeat in close)]
         unreserved = _without(problems, {question_key(problem.question) for problem in reserved})
         self.validation = _validation_task(self._task, unreserved, options)
         self._kept = _without(unreserved, set(questions_of(self.validation)))

@@ -9,6 +9,7 @@ import pandas as pd
 from ...workbench.core.errors import counted
 from ...workbench.findings.charts import Chart, Series
 from ...workbench.findings.measure import Measure
+from ...workbench.rollouts.clean_split import clean_findings
 from ...workbench.stats.intervals import Estimate
 
 
@@ -33,7 +34,8 @@ class TrainResult(NamedTuple):
         return bool(self.chosen.gain > 0)
 
     def findings(self) -> list[str]:
-        return [self.verdict(), self._best_checkpoint(), self._data_used(), self._cost()]
+        clean = clean_findings({"it": self.training_data.iloc[0]}, self.measure, "validation")
+        return [self.verdict(), self._best_checkpoint(), *clean, self._data_used(), self._cost()]
 
     def verdict(self) -> str:
         if not self.beat_base:

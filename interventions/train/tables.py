@@ -1,5 +1,6 @@
 """The columns of its tables. Stored runs depend on them: add to them, and change nothing."""
 
+from ...workbench.rollouts.clean_split import CLEAN_COLUMNS
 from ...workbench.storage import columns
 from ...workbench.storage.tables import declare
 from ..export.tables import COST_COLUMNS
@@ -20,5 +21,6 @@ TRAINING_DATA = declare(
     columns.count("sampled_problems mixed_problems? problems rollouts"),
     columns.OUTCOME,
     columns.text("data? data_notes?"),
+    CLEAN_COLUMNS,
 )
 TRAINING_COSTS = declare("training_costs", COST_COLUMNS)

@@ -15,18 +15,20 @@ from pydantic import BeforeValidator, Field
 from ...workbench.analysis import Analysis
 from ...workbench.core.errors import InputError
 from ...workbench.core.values import listed
-from ...workbench.data.problems import question_key
+from ...workbench.data.problems import ProblemSource, question_key
 from ...workbench.data.task import Task
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.unreadable import unreadable_count
 from ...workbench.models.spec import ModelSpec, require_model_name
+from ...workbench.rollouts import clean_split
 from ...workbench.stats import scores
 from ...workbench.stats.authorship import written_counts
 from ...workbench.storage.tables import make_table
 from ...workbench.weights.provenance import Provenance
 from ..gain_sources.pass_at_k import chance_of_passing, default_ks
 from . import findings
+from .repeats import add_clean_scores, clean_findings, repeats_in
 from .result import CompareResult
 from .tables import COMPARISON, COMPARISON_AT_K
 
@@ -44,6 +46,8 @@ class Compare(Analysis):
 
     models: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
     """Ids of `train` or `steering` steps, or names in `models`. By default those steps, or all."""
+    trained_on: Annotated[tuple[ProblemSource, ...], BeforeValidator(listed)] = ()
+    """Problems that a model was trained on elsewhere, such as RL's, to look for near repeats of."""
     rl_seconds: float | None = Field(None, gt=0)
     """What RL cost, if you know, to stand beside the others."""
     rl_tokens: int | None = Field(None, gt=0)
@@ -89,6 +93,10 @@ class Compare(Analysis):
                 row |= agreement(base_tops, rl_tops, top_tokens(workspace, name, rl))
             pair.unload(name)  # So that any number of them fit.
 
+        repeats = repeats_in(workspace, self.trained_on)
+        add_clean_scores(rows, {name: sampler[pair.alone(name)] for name in rows}, repeats)
+        if repeats:
+            workspace.save(clean_split.NEAR_REPEATS, clean_split.repeats_table(repeats))
         samples = workspace.task.sampling.samples
         curves = [
             row for name in rows for row in _pass_at_k(name, sampler[pair.alone(name)], samples)
@@ -97,6 +105,10 @@ class Compare(Analysis):
         workspace.save(COMPARISON, comparison)
         workspace.save(COMPARISON_AT_K, at_k := make_table(COMPARISON_AT_K, curves))
         return CompareResult(comparison, at_k, sampler.all_rollouts())
+
+    def _warnings(self, workspace: "Workspace") -> list[str]:
+        repeats = repeats_in(workspace, self.trained_on)
+        return clean_split.repeats_warning(repeats, len(workspace.task.problems), "evaluation")
 
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return roles
@@ -112,6 +124,7 @@ class Compare(Analysis):
             findings=[
                 setting,
                 *(findings.performance(row, result.rollouts) for row in rows),
+                *clean_findings(result.comparison),
                 *findings.pass_at_k(result, workspace.task.grading),
                 *(findings.likeness(row) for row in rows if row["decisions"]),
             ],

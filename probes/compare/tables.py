@@ -1,5 +1,6 @@
 """The columns of its tables. Stored runs depend on them: add to them, and change nothing."""
 
+from ...workbench.rollouts.clean_split import CLEAN_COLUMNS
 from ...workbench.storage import columns
 from ...workbench.storage.tables import declare
 
@@ -12,6 +13,8 @@ COMPARISON = declare(
     columns.count("tokens? decisions? n problems"),
     columns.OUTCOME,
     columns.count("unreadable?"),
+    CLEAN_COLUMNS,
+    columns.estimate("clean_recovery"),
 )
 COMPARISON_AT_K = declare(
     "comparison_at_k", columns.text("model"), columns.count("k"), columns.number("passed low high")

@@ -10,7 +10,7 @@ import pytest
 from forkpoint.workbench.pair import pool
 
 STORED = Path(__file__).parents[1] / "stored"
-ADDED_COLUMNS = {"training_data": {"outcome": "correct", "data": None, "data_notes": None}}
+ADDED_COLUMNS = {"training_data": {"outcome": "correct"}}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,7 @@ def test_it_resumes_with_no_model_and_gives_the_same_tables(archive, tmp_path, m
     for name, table in result._asdict().items():
         released = pd.read_parquet(tmp_path / f"{name}.parquet")
         expected = released.assign(**ADDED_COLUMNS.get(name, {}))
-        expected = expected.astype(table.dtypes[list(ADDED_COLUMNS.get(name, {}))].to_dict())
-        pd.testing.assert_frame_equal(table, expected, obj=name)
+        # A column of a later option is empty where that option is not used.
+        unused = [c for c in table if c not in expected and table[c].isna().all()]
+        pd.testing.assert_frame_equal(table.drop(columns=unused), expected, obj=name)
     assert weights.read_bytes() == released_weights
