@@ -1,6 +1,6 @@
 """The app's playground: one response to a typed prompt, and its profile. No config names it."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -37,12 +37,13 @@ class Play(Analysis):
 
     def run(self, workspace: "Workspace") -> Outcome:
         from ..workbench.core import progress
-        from ..workbench.models.vocabulary import token_bytes
+        from ..workbench.models.vocabulary import encode_after, token_bytes
         from ..workbench.workspace import sample
 
         pair, problem = workspace.pair, Problem("0", self.question)
         task = Task([problem], self.prompt, self.sampling or Sampling()).sampled(samples=1)
-        prefix = [*self.prefix, *encode_on(pair.tokenizer, self.typed)]
+        previous = [*task.encode(pair)[0].prompt_ids, *self.prefix][-1]
+        prefix = [*self.prefix, *encode_after(pair.tokenizer, previous, self.typed)]
         with progress.task("Writing a response"):
             rollouts = sample(pair, task, self.policy, prefix=prefix)
         [tokens] = workspace.tokens(rollouts)
@@ -56,13 +57,3 @@ class Play(Analysis):
         vocabulary = {"token_id": used, "bytes": [spelt[token] for token in used]}
         workspace.cached("vocabulary", self, lambda: make_table("vocabulary", vocabulary))
         return Outcome(summary={"prefix": prefix}, findings=[])
-
-
-def encode_on(tokenizer: Any, text: str) -> list[int]:
-    """The ids of text in mid-response. Alone, some tokenizers would put a space before it."""
-    start, whole = (
-        tokenizer.encode(part, add_special_tokens=False) for part in ("\n", f"\n{text}")
-    )
-    if whole[: len(start)] == start:
-        return whole[len(start) :]
-    return tokenizer.encode(text, add_special_tokens=False)

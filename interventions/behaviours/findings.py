@@ -35,7 +35,7 @@ def answer(result: BehavioursResult, gain: Estimate, changed: str) -> str:
     text = f"{_capital(clause(leader))}. That is {leader['share']:.0%} of the positions {changed}."
     for control in result.behaviour_controls[1:].to_dict("records"):
         text += (
-            " Replacing as many tokens at random ones of those positions recovers "
+            " Replacing as many tokens, chosen at random among those positions, recovers "
             f"{share_of_gain(Estimate.of(control, 'recovery'))}"
         )
         text += "." if control["lead_low"] > 0 else ", which is not measurably less."
