@@ -10,6 +10,7 @@ WHEELS ?= .wheels
 GPU_PYTHON_VERSION ?= 3.12
 OUT ?= runs/gpu-check
 VLLM := .venv-vllm
+VERL := .venv-verl
 LLAMA := .venv-llama
 TORCH ?= 2.6.0
 LOWEST := .venv-torch-$(TORCH)
@@ -17,7 +18,7 @@ LOWEST := .venv-torch-$(TORCH)
 # Many container images set this. The install compiles nothing, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench server-check vllm gpu-check gpu-wheels reference
+.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench server-check vllm verl-check verl gpu-check gpu-wheels reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
@@ -41,6 +42,19 @@ bench: $(READY)
 server-check: $(READY)
 	@$(if $(findstring --vllm,$(ARGS)),,[ -f $(VLLM)/ready ] || $(MAKE) vllm)
 	$(BIN)/python -m benchmarks.server_check --vllm $(VLLM)/bin/python $(ARGS)
+
+# An export, through verl's own dataset and reward manager. For your own verl: ARGS="--verl PYTHON"
+verl-check: $(READY)
+	@$(if $(findstring --verl,$(ARGS)),,[ -f $(VERL)/ready ] || $(MAKE) verl)
+	$(BIN)/python -m benchmarks.verl_check --verl $(VERL)/bin/python $(ARGS)
+
+# Only what those two import, and no forkpoint.
+verl:
+	$(PYTHON) -m venv $(VERL)
+	$(VERL)/bin/pip install --quiet --no-deps verl==0.9.1
+	$(VERL)/bin/pip install --quiet --no-warn-conflicts torch==2.13.0 'transformers<5.11' \
+		'tensordict<=0.10.0' aiohttp codetiming datasets hydra-core math-verify pillow psutil ray
+	@touch $(VERL)/ready
 
 # A machine that has its own torch is used as it is. Any other gets .venv.
 gpu-check: GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(shell $(PYTHON) -c \

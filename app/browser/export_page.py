@@ -3,6 +3,7 @@
 import json
 import shlex
 from functools import partial
+from pathlib import Path
 from typing import Any, get_args
 
 import streamlit as st
@@ -11,8 +12,10 @@ from ...experiments.curation import choices
 from ...experiments.stored import finished, options_of
 from ...interventions.export.analysis import Export
 from ...interventions.export.card import describe_edits, left_out
-from ...interventions.export.containers import usual_container
+from ...interventions.export.containers import reward_path, usual_container
 from ...interventions.export.formats import Format
+from ...interventions.export.measured import measured_gain
+from ...interventions.export.usage import export_step, reward_for, training_step
 from ...workbench.core.errors import counted
 from ...workbench.engine.gate import Gate
 from ...workbench.storage.run import Run
@@ -43,7 +46,7 @@ def show_export(run: Run) -> None:
         _show_dataset(run, entry["id"] if entry else None)
     if entry and not any(other["name"] == "export" for other in entries):
         _show_dataset(run, None)
-    parts.offer_more(run, {"correction dataset": "export: {gate: {entropy: p70}}"})
+    parts.offer_more(run, {"correction dataset": export_step()})
 
 
 def _show_dataset(run: Run, step_id: str | None) -> None:
@@ -98,6 +101,7 @@ def _show_dataset(run: Run, step_id: str | None) -> None:
                 type="tertiary",
             )
     st.caption(_storage_note(run, step_id, stored_now, gate, format))
+    st.caption(_training_note(format))
     with explained():
         show_review(preview)
     offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
@@ -166,8 +170,26 @@ def _offer_download(preview: dataset.Preview) -> None:
             icon=":material/download:",
             disabled=not preview.rows,
         )
+    if reward := reward_for(preview.format, preview.draft.origin):
+        reward_name = reward_path(Path(name)).name
+        st.download_button(
+            "Its reward",
+            reward,
+            reward_name,
+            key="reward",
+            on_click="ignore",
+            icon=":material/download:",
+        )
     if not preview.rows:
         st.caption("Nothing is left to train on. Widen the gate, or choose another format.")
+
+
+def _training_note(format: Format) -> str:
+    if format != "reasonmaxxer":
+        return f"{measured_gain(format)} The card shows how to use the file."
+    return (
+        f"To train on the download, add the step `{training_step('FILE')}`. {measured_gain(format)}"
+    )
 
 
 def _storage_note(

@@ -64,7 +64,7 @@ def export(
     """Write a correction dataset. Options that are not given come from the run's export step."""
     from ...experiments.curation.exporting import export_run, preview_run
     from ...experiments.strict_yaml import parse_assignment
-    from ...interventions.export.containers import card_path
+    from ...interventions.export.containers import card_path, reward_path
     from .terminal import print_gate_shares
 
     options: dict[str, Any] = {"format": format} if format else {}
@@ -83,6 +83,8 @@ def export(
     else:
         print(export_run(Run.open(folder), out, step, options, force, choices))
         print(f"Wrote {out}, and its card {card_path(out)}")
+        if reward_path(out).exists():
+            print(f"Its reward for verl is {reward_path(out)}")
 
 
 def report(

@@ -24,6 +24,9 @@ steps:
   - patch: {decisions: 32}
   - path_patch: {decisions: 32}
   - export:
-      gate: {entropy: 1.4}
+      # ReasonMaxxer's authors used a gate of 1.4, 50 problems and the shortest 0.8 of rollouts.
+      gate: {entropy: p50}
+      max_problems: 400
+      keep_shortest: 1
       problems: {split: train, limit: 300}  # Never train on the problems that you evaluate on.
       sampling: {samples: 20, temperature: 0.6}

@@ -11,4 +11,4 @@ rollouts: {path: ../demo/tasks/calculator.jsonl, policy: base}
 steps:
   - profile: {policy: base}
   - patch: {policy: base, decisions: 4}
-  - export: {format: sft, gate: {js: p70}}
+  - export: {format: sft, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1}

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...workbench.core.errors import counted
 from .formats import DatasetRows, Format
+from .measured import measured_gain
 from .origin import DatasetOrigin
 from .usage import usage
 
@@ -131,6 +132,7 @@ def card(counts: dict[str, Any], dataset: DatasetRows, origin: DatasetOrigin, pa
         )
     if counts["verified"]:
         paragraphs.append(_EVIDENCE_COLUMNS.format_map(words))
+    paragraphs += ["## Measured gain", measured_gain(format)]
     paragraphs += ["## Use", usage(format, dataset, origin, path)]
     return "\n\n".join(paragraphs) + "\n"
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,22 +35,44 @@ def card_path(path: Path) -> Path:
     return path / "README.md" if is_folder else path.with_name(f"{path.name}.md")
 
 
+def reward_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.reward.py")
+
+
 def require_free(path: Path, overwrite: bool) -> None:
     if path.is_dir() and not (container_of(path) == "datasets" and _is_replaceable(path)):
         raise InputError(f"{path} is a folder that holds other things. Choose a new name.")
     if path.is_file() and container_of(path) == "datasets":
         raise InputError(f"{path} is a file, and this export is a folder. Choose a new name.")
     taken = [
-        target for target in (path, card_path(path)) if target.is_file() or any(target.glob("*"))
+        target
+        for target in (path, card_path(path), reward_path(path))
+        if target.is_file() or any(target.glob("*"))
     ]
     if taken and not overwrite:
         raise already_there(taken[0])
 
 
 def write(
+    rows: list[DatasetRow],
+    path: Path,
+    card: str,
+    under: str | None,
+    overwrite: bool,
+    reward: str | None = None,
+) -> None:
+    """`under` is the key that holds the rows in a JSON file. `reward` is the text of a file."""
+    with ExitStack() as files:
+        if reward:
+            files.enter_context(atomic(reward_path(path), True)).write_text(
+                reward, encoding="utf-8"
+            )
+        _write_with_card(rows, path, card, under, overwrite)
+
+
+def _write_with_card(
     rows: list[DatasetRow], path: Path, card: str, under: str | None, overwrite: bool
 ) -> None:
-    """`under` is the key that holds the rows in a JSON file."""
     container = container_of(path)
     if container == "datasets":
         with atomic_folder(path, unlocked=True) as partial:
@@ -71,6 +94,7 @@ def write(
 
 def remove(path: Path) -> None:
     card_path(path).unlink(missing_ok=True)
+    reward_path(path).unlink(missing_ok=True)
     if path.is_dir():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from .formats import DEFAULT_FORMAT, DatasetRows, Format
 from .gating import NothingToKeep, gated
 from .origin import DatasetOrigin
 from .rows import written_tokens
+from .usage import reward_for
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
@@ -106,5 +107,6 @@ def write_dataset(
     if curation and any((edits := curation.counts()).values()):
         counts["edits"] = edits
     under = "rollouts" if format == "reasonmaxxer" else None
-    containers.write(dataset.rows, path, card(counts, dataset, origin, path), under, overwrite)
+    text, reward = card(counts, dataset, origin, path), reward_for(format, origin)
+    containers.write(dataset.rows, path, text, under, overwrite, reward)
     return counts

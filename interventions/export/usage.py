@@ -1,19 +1,20 @@
 """The part of a dataset's card that shows how to load it and train on it."""
 
 import json
+import math
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
-from .containers import container_of
+import yaml
+
+from ...workbench.data.prompts import adds_bos
+from .containers import container_of, reward_path
 from .formats import DatasetRows, Format
+from .measured import BEST_EXPORT, BEST_TRAINING, TRL_SETTINGS
 from .origin import DatasetOrigin
-
-_VERL_REWARD = """# reward.py
-import forkpoint as fp
-
-def compute_score(data_source, solution_str, ground_truth, extra_info=None):
-    options = (extra_info or {}).get("options") or ()
-    return float(fp.grade(solution_str, ground_truth, options).correct is True)"""
+from .standalone_reward import reward_source
 
 
 def usage(format: Format, dataset: DatasetRows, origin: DatasetOrigin, path: Path) -> str:
@@ -25,15 +26,30 @@ def usage(format: Format, dataset: DatasetRows, origin: DatasetOrigin, path: Pat
         return f"```python\nimport datasets\n\n{load}\n```"
     if format == "reasonmaxxer":
         return (
-            f"```python\nimport datasets\n\n{load}\n```\n\nThe .json form is the training file of "
-            "farukakgul/ReasonMaxxer. No TRL trainer takes advantages by token; forkpoint's step "
-            "`train: {method: reasonmaxxer}` has this loss."
+            f"```python\nimport datasets\n\n{load}\n```\n\nNo TRL trainer takes advantages by "
+            f"token. To train on it, add this to a forkpoint config's steps:\n\n"
+            f"```yaml\n- {training_step(path.name)}\n```\n\n"
+            "The .json form is also the training file of farukakgul/ReasonMaxxer."
         )
     return (
         f"```python\nimport datasets\nimport peft\nimport trl\n\n{load}\n"
         f"{_trl_lines(format, dataset, model, loading)}\n```\n\n"
-        "On a CPU, add `use_cpu=True, bf16=False` to the settings."
+        "On a CPU, add `use_cpu=True` to the settings, and `bf16=False` unless it has bfloat16."
     )
+
+
+def training_step(file: str) -> str:
+    """As a config spells it."""
+    return _step_text("train", {"data": file} | BEST_TRAINING)
+
+
+def export_step() -> str:
+    return _step_text("export", BEST_EXPORT)
+
+
+def _step_text(name: str, options: dict[str, Any]) -> str:
+    spelt = yaml.safe_dump(options, default_flow_style=True, sort_keys=False, width=math.inf)
+    return f"{name}: {spelt.strip()}"
 
 
 def _load_line(format: Format, path: Path) -> str:
@@ -46,7 +62,7 @@ def _load_line(format: Format, path: Path) -> str:
 
 
 def _trl_lines(format: Format, dataset: DatasetRows, model: str, loading: dict[str, Any]) -> str:
-    arguments = ['"corrected"', f"max_length={dataset.max_length}"]
+    arguments = ['"corrected"', f"max_length={dataset.max_length}", *TRL_SETTINGS[format]]
     if loading:
         arguments.append(f"model_init_kwargs={json.dumps(loading)}")
     if format == "kto":
@@ -56,48 +72,92 @@ def _trl_lines(format: Format, dataset: DatasetRows, model: str, loading: dict[s
     method = format.upper()
     return (
         f"settings = trl.{method}Config({', '.join(arguments)})\n"
-        'lora = peft.LoraConfig(r=32, lora_alpha=64, task_type="CAUSAL_LM")\n'
+        'lora = peft.LoraConfig(r=32, lora_alpha=64, target_modules="all-linear", '
+        'task_type="CAUSAL_LM")\n'
         f"trainer = trl.{method}Trainer({json.dumps(model)}, args=settings, train_dataset=data, "
         "peft_config=lora)\n"
-        "trainer.train()"
+        "trainer.train()\ntrainer.save_model()"
     )
 
 
+def reward_for(format: Format, origin: DatasetOrigin) -> str | None:
+    """The text of the reward's file, if the export has one."""
+    if format != "verl" or origin.reward:
+        return None
+    return reward_source(origin.prompt.stop if origin.prompt else ())
+
+
 def _verl_usage(dataset: DatasetRows, origin: DatasetOrigin, model: str, path: Path) -> str:
-    if origin.reward:
-        paragraphs = [
-            f"The problems were chosen by your reward `{origin.reward}`. Put it in reward.py as "
-            "`compute_score(data_source, solution_str, ground_truth, extra_info=None)`."
-            + " The problems' own columns are in `extra_info`."
-            * (not origin.is_stored)
-        ]
-    else:
-        paragraphs = [f"```python\n{_VERL_REWARD}\n```"]
-    if origin.prompt and origin.prompt.stop:
-        stops = json.dumps(origin.prompt.stop)
-        paragraphs.append(f"Responses were graded up to the first of `{stops}`. Do the same.")
-    paragraphs += [
+    reward = reward_for("verl", origin)
+    stops = json.dumps(origin.prompt.stop) if origin.prompt and origin.prompt.stop else ""
+    reward_file = reward_path(path).name if reward else "reward.py"
+    paragraphs = [
         "Add these to your own launch of `verl.trainer.main_ppo`. Older versions leave out "
         "`reward.`.",
-        f"```sh\ndata.train_files={json.dumps(path.name)} "
-        f"data.max_prompt_length={dataset.max_length} \\\n"
-        f"actor_rollout_ref.model.path={json.dumps(model)} algorithm.adv_estimator=grpo \\\n"
-        "reward.custom_reward_function.path=reward.py\n```",
+        f"```sh\n{_launch_options(dataset, origin, model, path, reward_file)}\n```",
     ]
-    if origin.prompt and origin.prompt.chat_template_kwargs:
+    if container_of(path) == "datasets":
+        paragraphs.append("verl reads no `datasets` folder. Export to a .parquet file for it.")
+    if not (origin.prompt and origin.prompt.chat):
         paragraphs.append(
-            "Set `data.apply_chat_template_kwargs` to "
-            f"`{json.dumps(origin.prompt.chat_template_kwargs)}`, as it was in sampling."
+            "These responses were sampled with no chat template, so the `chat_template` above "
+            "keeps each prompt as it is."
         )
     if "tools" in dataset.rows[0]:
         paragraphs.append(
             "The column `tools` has the schemas that the model saw, as JSON. Give them to verl in "
             "its tool config."
         )
-    if not (origin.prompt and origin.prompt.chat):
+    if not reward:
         paragraphs.append(
-            "verl applies the model's chat template, and these responses were sampled with none. "
-            "To keep the prompt as it is, give the tokenizer the template "
-            "`{{ messages[-1].content }}`."
+            f"The problems were chosen by your reward `{origin.reward}`. Put it in reward.py as "
+            "`compute_score(data_source, solution_str, ground_truth, extra_info=None)`. It must "
+            "not import forkpoint, which cannot be installed beside verl."
+            + " The problems' own columns are in `extra_info`." * (not origin.is_stored)
+            + f" Responses were graded up to the first of `{stops}`. Do the same." * bool(stops)
         )
+        return "\n\n".join(paragraphs)
+    paragraphs += [
+        f"The reward `{reward_file}` is forkpoint's built-in grader as one file. It needs only "
+        "`pip install math-verify`."
+        + f" It grades a response up to the first of `{stops}`."
+        * bool(stops)
+        + " verl does not tell it that a response was cut off, so it may credit the last number of "
+        "such a response, which forkpoint does not.",
+        "<details><summary>The reward's text, in case you have only this card</summary>",
+        f"```python\n{reward}```",
+        "</details>",
+    ]
     return "\n\n".join(paragraphs)
+
+
+def _launch_options(
+    dataset: DatasetRows, origin: DatasetOrigin, model: str, path: Path, reward_file: str
+) -> str:
+    options: dict[str, Any] = {
+        "data.train_files": path.name,
+        "data.max_prompt_length": dataset.max_length,
+        "actor_rollout_ref.model.path": model,
+        "algorithm.adv_estimator": "grpo",
+        "reward.custom_reward_function.path": reward_file,
+    }
+    if origin.prompt and origin.prompt.chat:
+        keywords: dict[str, Any] = origin.prompt.chat_template_kwargs
+    else:
+        has_bos = origin.find_tokenizer is not None and adds_bos(origin.tokenizer)
+        keywords = {"chat_template": "{{ bos_token }}" * has_bos + "{{ messages[-1].content }}"}
+    # Both verl's dataset and its rollouts read these, unlike a template that is set on the model.
+    options |= {f"+data.apply_chat_template_kwargs.{key}": value for key, value in keywords.items()}
+    return " \\\n".join(shlex.quote(f"{key}={_for_hydra(value)}") for key, value in options.items())
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_for_hydra, value))}]"
+    if not isinstance(value, str):
+        return json.dumps(value)
+    is_word = re.fullmatch(r"[A-Za-z_/][\w./-]*", value, re.ASCII)
+    is_bare = is_word and value.lower() not in ("true", "false", "null", "inf", "nan")
+    return value if is_bare else '"' + value.replace('"', '\\"') + '"'

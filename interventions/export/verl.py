@@ -28,13 +28,15 @@ def verl_rows(problem_ids: list[str], origin: DatasetOrigin) -> VerlRows:
             )
         # Only a user's reward reads the problem's own columns.
         source = problem.row if origin.reward else {}
-        row = {
+        row: DatasetRow = {
             "data_source": source.get("data_source", "forkpoint"),
             "prompt": origin.messages_for(problem),
             "ability": source.get("ability", "math"),
             "reward_model": {"style": "rule", "ground_truth": _ground_truth(problem, source)},
             "extra_info": _extra_info(problem, source, index),
         }
+        if not origin.reward:  # An answer that only hands back the question's sum is wrong.
+            row["extra_info"]["question"] = problem.question
         if tools := (origin.prompt and origin.prompt.tools) or problem.tools:
             row["tools"] = json.dumps(list(tools))
         rows.append(row)

@@ -47,10 +47,12 @@ def test_a_row_has_the_whole_chat_the_options_and_the_tools(llama, tmp_path):
     asked = {"role": "user", "content": "food: Which is a fruit?\nA. oak\nB. fig"}
     assert row["prompt"] == [*CHAT[:-1], asked] and json.loads(row["tools"]) == tools
     assert plain["prompt"] == [{"role": "user", "content": ": 2+2?"}]
-    assert '{"enable_thinking": false}' in card
+    assert "+data.apply_chat_template_kwargs.enable_thinking=false" in card
     assert row["extra_info"]["options"] == ["oak", "fig"]
     names = {}
-    exec(re.search(r"```python\n(.*?)```", card, re.S)[1], names)
+    exec(reward := re.search(r"```python\n(.*?)```", card, re.S)[1], names)
+    assert reward == (tmp_path / "a.parquet.reward.py").read_text(encoding="utf-8")
+    assert "custom_reward_function.path=a.parquet.reward.py" in card
     responses = (r"\boxed{B}", r"\boxed{A}")
     assert [names["compute_score"]("", text, "B", row["extra_info"]) for text in responses] == [
         1,

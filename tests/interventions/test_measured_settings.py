@@ -1,0 +1,45 @@
+"""Recipes, cards and the manual agree on the settings and the gains that were measured."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+import yaml
+
+from forkpoint.experiments.recipes import recipe_names, recipe_text
+from forkpoint.interventions.export.formats import Format
+from forkpoint.interventions.export.measured import BEST_EXPORT, BEST_TRAINING, measured_gain
+from forkpoint.interventions.export.usage import export_step, training_step
+from forkpoint.interventions.train import Train
+
+MANUAL = (Path(__file__).parents[2] / "docs/exports.md").read_text(encoding="utf-8")
+
+
+def recipe_steps(name):
+    configs = (yaml.safe_load(recipe_text(recipe)) for recipe in recipe_names())
+    return [step[name] for c in configs for step in c["steps"] if name in step and step != name]
+
+
+def test_every_recipe_exports_and_trains_on_a_file_with_the_best_settings():
+    exports, trainings = recipe_steps("export"), [s for s in recipe_steps("train") if "data" in s]
+    assert len(exports) > 3 and all(step | BEST_EXPORT == step for step in exports)
+    assert trainings and all(step | BEST_TRAINING == step for step in trainings)
+    assert export_step() in MANUAL
+
+
+def test_those_are_the_settings_by_which_train_makes_its_own_data():
+    assert (
+        Train.of(**BEST_TRAINING, **BEST_EXPORT).model_dump()
+        == Train.of(**BEST_TRAINING).model_dump()
+    )
+    step = yaml.safe_load(training_step("a: b.json"))["train"]
+    assert Train.of(**step).data.endswith("/a: b.json")
+
+
+@pytest.mark.parametrize("format", get_args(Format))
+def test_a_card_quotes_the_manuals_figures_or_says_that_there_are_none(format):
+    row = re.search(rf"^\| `{format}`, by (.*)$", MANUAL, re.MULTILINE)
+    figures = re.findall(r"\d+\.\d", measured_gain(format))
+    assert bool(row) == bool(figures) == ("No gain" not in measured_gain(format))
+    assert all(figure in row[1] for figure in figures)
