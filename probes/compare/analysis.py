@@ -4,16 +4,17 @@
 2. Give each its accuracy and pass@k, its gain over the base, and what making it cost.
 3. With an RL model, give each further model its share of RL's gain, and see whether it changes
    the base's top token where RL does (`agreement.py`).
+4. Pool the models that differ only in their seed (`seeds.py`).
 """
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import pandas as pd
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from ...workbench.analysis import Analysis
-from ...workbench.core.errors import InputError
+from ...workbench.core.errors import InputError, suggest
 from ...workbench.core.values import listed
 from ...workbench.data.problems import ProblemSource, question_key
 from ...workbench.data.task import Task
@@ -29,12 +30,15 @@ from ...workbench.weights.provenance import Provenance
 from ..gain_sources.pass_at_k import chance_of_passing, default_ks
 from . import findings
 from .repeats import add_clean_scores, clean_findings, repeats_in
-from .result import CompareResult
-from .tables import COMPARISON, COMPARISON_AT_K
+from .result import CompareResult, PooledResult
+from .seeds import seeds_table
+from .tables import COMPARISON, COMPARISON_AT_K, COMPARISON_SEEDS
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair, ModelSource
     from ...workbench.workspace import Workspace
+
+_COSTS = ("seconds", "tokens", "sampled_tokens")
 
 
 class Compare(Analysis):
@@ -52,10 +56,26 @@ class Compare(Analysis):
     """What RL cost, if you know, to stand beside the others."""
     rl_tokens: int | None = Field(None, gt=0)
     """Likewise."""
+    rl_sampled_tokens: int | None = Field(None, gt=0)
+    """Likewise: the tokens that RL sampled."""
+    seeds: dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]] = {}
+    """By a name for each method, the models that it gave on different seeds. They are pooled."""
+
+    @field_validator("seeds")
+    @classmethod
+    def _several_seeds(cls, seeds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        for method, models in seeds.items():
+            require_model_name(method)
+            if len(set(models)) < max(2, len(models)):
+                raise ValueError(
+                    f"'{method}' needs two or more models, each named once. List one for each seed"
+                )
+        return seeds
 
     @property
     def further_models(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.models))
+        pooled = (model for models in self.seeds.values() for model in models)
+        return tuple(dict.fromkeys([*self.models, *pooled]))
 
     def in_config(self, trained: Sequence[str], models: Sequence[str]) -> Self:
         if not (names := self.models or tuple(trained or models)):
@@ -68,10 +88,10 @@ class Compare(Analysis):
     def check(self, workspace: "Workspace") -> None:
         workspace.task.require_answers("Comparing models")
         for name, member in workspace.pair.members.items():
-            if name in ("rl", *self.models) and (provenance := Provenance.of(member.folder)):
+            if name in ("rl", *self.further_models) and (provenance := Provenance.of(member.folder)):
                 _require_unseen(workspace.task, name, provenance)
 
-    def run(self, workspace: "Workspace") -> CompareResult:
+    def run(self, workspace: "Workspace") -> CompareResult | PooledResult:
         from .agreement import agreement, top_tokens
 
         pair, sampler = workspace.pair, workspace.sampler()
@@ -80,13 +100,13 @@ class Compare(Analysis):
         has_rl = "rl" in pair.members
         if has_rl:
             rl = sampler[pair.alone("rl")]
-            rows["rl"] = _scores(rl, base) | {"seconds": self.rl_seconds, "tokens": self.rl_tokens}
+            rows["rl"] = _scores(rl, base) | {name: getattr(self, f"rl_{name}") for name in _COSTS}
             base_tops, rl_tops = top_tokens(workspace, "base", rl), top_tokens(workspace, "rl", rl)
         for name in self.further_models:
             rollouts = sampler[pair.alone(name)]
             row = rows[name] = _scores(rollouts, base)
             if provenance := Provenance.of(pair.members[name].folder):
-                row |= {"seconds": provenance.seconds, "tokens": provenance.tokens}
+                row |= {cost: getattr(provenance, cost) for cost in _COSTS}
             if has_rl:
                 row |= scores.gain(rl, rollouts).columns("over_rl")
                 row |= scores.recovery(rollouts, base, rl).columns("recovery")
@@ -104,7 +124,12 @@ class Compare(Analysis):
         comparison = make_table(COMPARISON, [row | {"model": name} for name, row in rows.items()])
         workspace.save(COMPARISON, comparison)
         workspace.save(COMPARISON_AT_K, at_k := make_table(COMPARISON_AT_K, curves))
-        return CompareResult(comparison, at_k, sampler.all_rollouts())
+        if not self.seeds:
+            return CompareResult(comparison, at_k, sampler.all_rollouts())
+        by_model = {name: sampler[pair.alone(name)] for name in rows}
+        by_method = seeds_table(self.seeds, by_model, comparison, samples)
+        workspace.save(COMPARISON_SEEDS, by_method)
+        return PooledResult(comparison, at_k, sampler.all_rollouts(), by_method)
 
     def _warnings(self, workspace: "Workspace") -> list[str]:
         repeats = repeats_in(workspace, self.trained_on)
@@ -113,10 +138,12 @@ class Compare(Analysis):
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return roles
 
-    def _to_slice(self, result: CompareResult) -> pd.DataFrame:
+    def _to_slice(self, result: CompareResult | PooledResult) -> pd.DataFrame:
         return result.rollouts
 
-    def report(self, result: CompareResult, workspace: "Workspace") -> Outcome:
+    def report(self, result: CompareResult | PooledResult, workspace: "Workspace") -> Outcome:
+        if isinstance(result, PooledResult):
+            return findings.with_seeds(self.report(result.by_model, workspace), result)
         rows = result.comparison.to_dict("records")
         first_trained = next(row for row in rows if row["model"] in self.models)
         setting = findings.setting(result)
@@ -136,13 +163,28 @@ class Compare(Analysis):
         )
 
 
-def compare(pair: "ModelPair", task: Task, models: Mapping[str, "ModelSource"]) -> CompareResult:
-    """Sample the pair and further models, such as `{"fixed": "runs/adapter"}`, on shared draws."""
+def compare(
+    pair: "ModelPair",
+    task: Task,
+    models: Mapping[str, "ModelSource"],
+    *,
+    seeds: Mapping[str, Sequence[str]] | None = None,
+) -> Any:
+    """Sample the pair and further models, such as `{"fixed": "runs/adapter"}`, on shared draws.
+
+    `seeds`, such as `{"fixed": ["fixed_0", "fixed_1"]}`, adds the table `comparison_seeds`.
+    """
     if not isinstance(models, Mapping) or not models:
         raise InputError("Give the models by name, as in {'corrected': 'runs/adapter'}.")
     for name, source in models.items():
         pair = pair.with_model(require_model_name(name), ModelSpec.model_validate(source))
-    return Compare.of(models=list(models)).apply(pair, task)
+    step = Compare.of(models=list(models), seeds=seeds or {})
+    if unknown := [name for name in step.further_models if name not in models]:
+        raise InputError(
+            f"`seeds` lists '{unknown[0]}', which `models` does not name. "
+            + suggest(unknown[0], models)
+        )
+    return step.apply(pair, task)
 
 
 def _require_unseen(task: Task, model: str, provenance: Provenance) -> None:

@@ -1,5 +1,6 @@
 """The sentences of a comparison. A `row` is one model's row of the table `comparison`."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -7,12 +8,13 @@ import pandas as pd
 from ...workbench.core.errors import counted
 from ...workbench.findings.charts import Highlight
 from ...workbench.findings.measure import Measure
+from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.pass_mark import pass_mark_sentences, tells_apart
 from ...workbench.findings.sentences import MODEL_LABELS, failure_note, few_problems
 from ...workbench.findings.unreadable import FormatEffect, unreadable_note
 from ...workbench.grading.grader import Grading
 from ...workbench.stats.intervals import Estimate
-from .result import CompareResult
+from .result import CompareResult, PooledResult
 
 
 def setting(result: CompareResult) -> str:
@@ -26,24 +28,67 @@ def setting(result: CompareResult) -> str:
 def performance(row: dict[Any, Any], rollouts: pd.DataFrame) -> str:
     if not row["n"]:
         return f"{_label(row)} has no graded response."
-    measure = Measure.of(rollouts)
-    text = f"{_label(row)} {measure.scores(Estimate.of(row, 'accuracy', ''))}"
+    text = f"{_label(row)} {_standing(row, Measure.of(rollouts))}"
+    text += f". Its responses average {row['response_tokens']:,.0f} tokens."
+    text += unreadable_note(rollouts[rollouts.policy == row["model"]], "response")
+    text += _format_effect(row, rollouts).note(after=_label(row))
+    return text + _cost(row, "Making it")
+
+
+def with_seeds(by_model: Outcome, result: PooledResult) -> Outcome:
+    """The pooled methods lead, and each seed's model follows."""
+    rows, measure = result.comparison_seeds.to_dict("records"), Measure.of(result.rollouts)
+    first, (setting, *details) = rows[0], by_model.findings
+    rollouts = result.rollouts
+    # So that the headline's caveat on unreadable answers covers every seed.
+    as_one = pd.concat(
+        [
+            rollouts[rollouts.policy == "base"],
+            rollouts[rollouts.policy.isin(first["models"])].assign(policy=first["method"]),
+        ]
+    )
+    lead = first | {"model": first["method"], "problems": result.comparison.problems.iloc[0]}
+    gain = headline(lead, as_one)
+    return replace(
+        by_model,
+        findings=[setting, *(_pooled(row, first["method"], measure) for row in rows), *details],
+        summary=by_model.summary | {"methods": [row | {"models": [*row["models"]]} for row in rows]},
+        headline=gain and f"over {len(first['models'])} seeds, {gain}",
+        highlights=[highlight(lead, as_one)],
+        charts=result.charts(),
+    )
+
+
+def _pooled(row: dict[Any, Any], first: str, measure: Measure) -> str:
+    name = f"Over {len(row['models'])} seeds, '{row['method']}'"
+    if pd.isna(row["accuracy"]):
+        return f"{name} has no graded response."
+    text = f"{name} {_standing(row, measure)}."
+    if pd.notna(row["over_first"]):
+        text += f" That is {measure.difference(Estimate.of(row, 'over_first'))} over '{first}'"
+        text += ", which may be noise." if row["over_first_low"] <= 0 <= row["over_first_high"] else "."
+    if row["k"] > 1 and pd.notna(row["passed"]):
+        text += f" Its pass@{row['k']} is {Estimate.of(row, 'passed').percent()}."
+    return f"{text} The intervals cover problems and seeds.{_cost(row, 'The mean seed')}"
+
+
+def _standing(row: dict[Any, Any], measure: Measure) -> str:
+    text = measure.scores(Estimate.of(row, "accuracy", ""))
     for column, reference in (("gain", "the base"), ("over_rl", "RL")):
         if pd.notna(row[column]):
             text += f"; {measure.difference(Estimate.of(row, column))} over {reference}"
     if pd.notna(row["recovery"]):
         text += f"; {Estimate.of(row, 'recovery').percent()} of RL's gain"
-    text += f". Its responses average {row['response_tokens']:,.0f} tokens."
-    text += unreadable_note(rollouts[rollouts.policy == row["model"]], "response")
-    text += _format_effect(row, rollouts).note(after=_label(row))
-    costs = [
-        f"{row[column]:,.0f} {unit}"
-        for column, unit in (("seconds", "s"), ("tokens", "tokens"))
-        if pd.notna(row[column])
-    ]
-    if costs:
-        text += f" Making it took {' and '.join(costs)}."
     return text
+
+
+def _cost(row: dict[Any, Any], subject: str) -> str:
+    units = {"seconds": "s", "tokens": "tokens"}
+    costs = [f"{row[column]:,.0f} {unit}" for column, unit in units.items() if pd.notna(row[column])]
+    deeds = [f"took {' and '.join(costs)}"] if costs else []
+    if pd.notna(row["sampled_tokens"]):
+        deeds.append(f"sampled {row['sampled_tokens']:,.0f} tokens")
+    return f" {subject} {', and '.join(deeds)}." if deeds else ""
 
 
 def pass_at_k(result: CompareResult, grading: Grading) -> list[str]:

@@ -23,6 +23,29 @@ class CompareResult(NamedTuple):
         return charts
 
 
+class PooledResult(NamedTuple):
+    """What a comparison with `seeds` returns."""
+
+    comparison: pd.DataFrame
+    comparison_at_k: pd.DataFrame
+    rollouts: pd.DataFrame
+    comparison_seeds: pd.DataFrame
+    """A row for each method."""
+
+    @property
+    def by_model(self) -> CompareResult:
+        return CompareResult(self.comparison, self.comparison_at_k, self.rollouts)
+
+    def charts(self) -> list[Chart]:
+        measure = Measure.of(self.comparison)
+        series = [Series.of("gain", self.comparison_seeds, "method", "gain", "gain_")]
+        levels = {"RL": gain for gain in self.comparison.gain[self.comparison.model == "rl"]}
+        title, note = "Gain of each method", "The intervals cover problems and seeds"
+        y_title = f"{measure.name} over the base's"
+        by_method = Chart(title, "bar", "", y_title, series, measure.percent(), levels, note=note)
+        return [by_method, *self.by_model.charts()]
+
+
 def _accuracy_chart(table: pd.DataFrame) -> Chart:
     levels: dict[Any, Any] = {
         row.model: row.accuracy for row in table.itertuples() if row.model in ("base", "RL")

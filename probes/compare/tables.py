@@ -15,6 +15,17 @@ COMPARISON = declare(
     columns.count("unreadable?"),
     CLEAN_COLUMNS,
     columns.estimate("clean_recovery"),
+    columns.count("sampled_tokens?"),
+)
+COMPARISON_SEEDS = declare(
+    "comparison_seeds",
+    columns.text("method"),
+    columns.text_list("models"),
+    columns.number("accuracy low high"),
+    columns.estimate("gain over_rl recovery over_first passed"),
+    columns.count("k"),
+    columns.number("seconds tokens sampled_tokens"),
+    columns.OUTCOME,
 )
 COMPARISON_AT_K = declare(
     "comparison_at_k", columns.text("model"), columns.count("k"), columns.number("passed low high")

@@ -14,12 +14,14 @@ class Provenance(NamedTuple):
     """The `question_key` of each problem that it was trained or validated on."""
     seconds: float | None
     tokens: int | None
+    sampled_tokens: int | None = None
+    """Those of `tokens` that a model wrote, in validation too. Earlier releases did not say."""
 
     @classmethod
     def of(cls, folder: Path) -> "Provenance | None":
         try:
             stored = json.loads((folder / PROVENANCE).read_bytes())
-            return cls(*(stored[name] for name in cls._fields))
+            return cls(*((cls._field_defaults | stored)[name] for name in cls._fields))
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
