@@ -3,10 +3,11 @@
 1. Set some problems aside to validate on (`options.py`).
 2. Sample the others, and give each token its weights in the loss (`data.py`, `examples.py`).
 3. Train, validating and saving at a few steps (`trainer.py`, `losses.py`).
-4. Copy out the checkpoint that validated best (`checkpoints.py`).
+4. With `rounds`, go back to 2 and sample from the model that has been trained (`rounds.py`).
+5. Copy out the checkpoint that validated best (`history.py`, `checkpoints.py`).
 
 The methods `reasonmaxxer` and `kl_lora` are those of ReasonMaxxer (arXiv:2605.06241), and
-`positive` and `negative` follow arXiv:2506.01347.
+`positive` and `negative` follow arXiv:2506.01347. `rft` is RAFT, as in arXiv:2504.11343.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,6 @@ import pandas as pd
 from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core.errors import InputError
 from ...workbench.core.processes import interrupted_by_sigterm
-from ...workbench.core.values import digest
 from ...workbench.data.near_repeats import near_repeats
 from ...workbench.data.problems import question_key
 from ...workbench.data.seen_problems import record_seen
@@ -31,12 +31,10 @@ from ...workbench.storage.shard_store import ShardStore
 from ...workbench.storage.tables import make_table
 from ...workbench.storage.writer import exclusive
 from ...workbench.weights.provenance import PROVENANCE
-from .checkpoints import CheckpointFolder
-from .examples import hash_examples
 from .from_file import DataSource, FileData, check_data, data_warnings
 from .options import TrainOptions
 from .result import TrainResult
-from .tables import TRAINING_COSTS, TRAINING_DATA
+from .tables import TRAINING_DATA
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
@@ -57,7 +55,7 @@ class Train(TrainOptions, TrainingAnalysis):
         return f"adapters/{self.id}"
 
     def adapted_task(self, task: Task) -> Task:
-        return task.sampled(samples=self.samples or (2 if self.distils else 8))
+        return task.sampled(samples=self.setting("samples"))
 
     def adapted_pair(self, pair: "ModelPair") -> "ModelPair":
         return pair.for_training()
@@ -84,7 +82,7 @@ class Train(TrainOptions, TrainingAnalysis):
             raise InputError("In float16, small gradients would vanish. Use bfloat16 or float32.")
         if self.data:
             check_data(self.data, workspace, self)
-        elif not self.distils and (task.sampling.samples < 2 or not task.sampling.temperature):
+        elif self.method not in ("kl_lora", "rft") and (task.sampling.samples < 2 or not task.sampling.temperature):
             kinds = "better and worse" if task.grading.outcome == "reward" else "right and wrong"
             raise InputError(
                 f"Training needs {kinds} responses to one problem. Use `samples` of 2 or "
@@ -123,7 +121,11 @@ class Train(TrainOptions, TrainingAnalysis):
         }
         if not result.measure.is_reward:
             del summary["outcome"]
-        for column in ("data", "data_notes", *(field.name for field in CLEAN_COLUMNS)):
+        of_rounds = ("round", "sampled_rollouts", "solved_problems")
+        if self.rounds:
+            summary["rounds"] = result.training_data.dropna(axis=1, how="all").to_dict("records")
+            summary["chosen_round"], summary["tokens_sampled"] = best["round"], result.sampled_tokens
+        for column in ("data", "data_notes", *of_rounds, *(field.name for field in CLEAN_COLUMNS)):
             if pd.isna(summary[column]):
                 del summary[column]
         return Outcome(
@@ -136,33 +138,28 @@ class Train(TrainOptions, TrainingAnalysis):
         )
 
     def _train(self, workspace: "Workspace", out: Path) -> TrainResult:
-        from .data import training_set, validation_rollouts
+        from .data import training_set
+        from .history import History
+        from .rounds import train_in_rounds
 
         pair = workspace.pair
         training_task, validation_task = self.split(workspace.task)
-        if self.data:
-            file = FileData(self.data, workspace, self)
-            data, trained, validation_task = file.training_set(), file.problems, file.validation
+        file = FileData(self.data, workspace, self) if self.data else None
+        trained = file.problems if file else [*training_task.problems]
+        validation_task = file.validation if file else validation_task
+        history = History(workspace, self, validation_task, out / _WORK_FOLDER)
+        if file:
+            history.train_on(file.training_set())
+        elif self.rounds:
+            train_in_rounds(workspace, training_task, self, history)
         else:
-            data, trained = training_set(workspace, training_task, self), [*training_task.problems]
-        base_rollouts = validation_rollouts(workspace, validation_task)
+            history.train_on(training_set(workspace, training_task, self))
 
-        options = self.model_dump(mode="json", include=set(TrainOptions.model_fields))
-        inputs = [pair.fingerprint(*self.roles), options, hash_examples(data.problems)]
-        inputs += ["reward"] * (workspace.task.grading.outcome == "reward")
-        name = digest(inputs, validation_task.fingerprint(pair))
-        checkpoints = CheckpointFolder(out / _WORK_FOLDER / name, self.stops(len(data.problems)))
-        if not checkpoints.is_finished():
-            from .trainer import train_and_validate
-
-            workspace.store.computed = True
-            train_and_validate(pair, data.problems, validation_task, self, checkpoints)
-
-        curve = checkpoints.curve(base_rollouts)
-        costs = make_table(TRAINING_COSTS, [*data.costs, *_costs_along(curve)])
+        checkpoints = history.chosen()
         repeats = near_repeats(validation_task.problems, trained)
-        clean = clean_scores(repeats, checkpoints.best_validation(), base_rollouts)
-        result = TrainResult(curve, make_table(TRAINING_DATA, [data.counts | clean]), costs)
+        clean = clean_scores(repeats, checkpoints.best_validation(), history.base_rollouts)
+        data = make_table(TRAINING_DATA, [counts | clean for counts in history.counts])
+        result = TrainResult(history.curve(), data, history.costs())
         seen = [*trained, *workspace.task.problems]
         keys = sorted({question_key(problem.question) for problem in seen})
         checkpoints.publish(result, out, pair.spec.base.path, keys)
@@ -190,14 +187,3 @@ def _resumable_in(out: Path, workspace: "Workspace") -> Iterator["Workspace"]:
         raise InputError(f"{out} holds something that `train` did not write. Give a new folder.")
     with interrupted_by_sigterm(), exclusive(folder):
         yield Workspace(workspace.pair, workspace.task, RunSetting(store=ShardStore(folder)))
-
-
-def _costs_along(curve: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        {"phase": "training", "seconds": curve.seconds.sum(), "tokens": curve.tokens.sum()},
-        {
-            "phase": "validation",
-            "seconds": curve.validation_seconds.sum(),
-            "tokens": curve.validation_tokens.sum(),
-        },
-    ]

@@ -93,21 +93,28 @@ class CheckpointFolder:
         return make_table(TRAINING_CURVE, rows)
 
     def publish(self, result: TrainResult, out: Path, base: str, questions: list[str]) -> None:
-        """Copy the chosen adapter to `out`, with its card, and delete the other weights."""
-        chosen = self._at(result.chosen.steps_done)
+        """Copy the best adapter to `out`, with its card."""
         costs = result.training_costs
-        provenance = Provenance(questions, costs.seconds.sum(), int(costs.tokens.sum()))
-        texts = {PROVENANCE: json.dumps(provenance._asdict()), "README.md": result.card(base)}
+        spent = costs.seconds.sum(), int(costs.tokens.sum()), result.sampled_tokens
+        provenance = json.dumps(Provenance(questions, *spent)._asdict())
+        texts, best = {PROVENANCE: provenance, "README.md": result.card(base)}, self.best_adapter()
         # None lands until all are written, so a full disk leaves an earlier adapter as it was.
         with ExitStack() as files:
             for name in _ADAPTER:
-                shutil.copyfile(chosen / name, files.enter_context(atomic(out / name)))
+                shutil.copyfile(best / name, files.enter_context(atomic(out / name)))
             for name, text in texts.items():
                 files.enter_context(atomic(out / name)).write_text(text, encoding="utf-8")
+
+    def prune(self) -> None:
+        """Delete the trainer's state, and all weights but the best."""
         shutil.rmtree(self.trainer_state, ignore_errors=True)
+        best = self.best_adapter()
         for weights in self._folder.glob(f"step-*/{ADAPTER_WEIGHTS}"):
-            if weights.parent != chosen:
+            if weights.parent != best:
                 weights.unlink()
+
+    def best_adapter(self) -> Path:
+        return self._at(self._best_step())
 
     def best_validation(self) -> pd.DataFrame:
         """The chosen checkpoint's responses."""

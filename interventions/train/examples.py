@@ -23,6 +23,8 @@ class TrainingExample(NamedTuple):
     """Of the policy-gradient term, which raises the next token or, below 0, lowers it."""
     kl_weight: Float[np.ndarray, " token-1"]
     """Of the KL from the reference model."""
+    drawn_log_probs: Float[np.ndarray, " token-1"] = np.zeros(0)
+    """Under the model that wrote the response. If it is empty, the reference model's stand in."""
 
 
 def correction_examples(
@@ -43,8 +45,14 @@ def correction_examples(
         pg_weight = advantage * (_mean_over(is_gated) / len(rollouts))
         is_anchored = ~is_gated
         is_anchored[len(row["prompt_ids"]) - 1 :] &= written_mask(row)
-        kl_weight = options.anchor * (_mean_over(is_anchored) / len(rollouts))
-        examples.append(TrainingExample(ids, pg_weight, kl_weight))
+        anchor = 0 if options.method == "rft" else options.setting("anchor")
+        example = TrainingExample(ids, pg_weight, anchor * (_mean_over(is_anchored) / len(rollouts)))
+        if options.rounds and row.get("surprisal") is not None:
+            # A gate's surprisal is in units of the entropy. It is NaN at a tool's tokens.
+            log_probs = np.nan_to_num(-np.multiply(row["surprisal"], row["entropies"]))
+            padding = len(row["prompt_ids"]) - 1, 0
+            example = example._replace(drawn_log_probs=np.pad(log_probs, padding))
+        examples.append(example)
     return examples if any(example.pg_weight.any() for example in examples) else []
 
 
@@ -69,7 +77,7 @@ def hash_examples(problems: Sequence[Sequence[TrainingExample]]) -> list[str]:
 
 def _advantage(row: CorrectionRow, method: TrainMethod) -> float | None:
     """None for a rollout that the method does not learn from."""
-    if method == "positive":
+    if method in ("positive", "rft"):
         return 1 if is_better(row) else None
     if method == "negative":
         return -1 if is_better(row) is False else None

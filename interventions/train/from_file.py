@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ...workbench.workspace import Workspace
     from .data import TrainingSet
 
-_SETTLED_BY_THE_FILE = ("samples", "gate", "max_problems", "keep_shortest")
+_SETTLED_BY_THE_FILE = ("samples", "gate", "max_problems", "keep_shortest", "keep_each")
 _QUESTION_MARKER = "xqxqx"
 
 
@@ -61,6 +61,10 @@ class _FileProblem(NamedTuple):
 def check_data(source: str, workspace: "Workspace", options: TrainOptions) -> None:
     if options.distils:
         raise InputError("kl_lora learns from the RL model, and not from a file. Remove `data`.")
+    if options.samples_again:
+        raise InputError(
+            "A file is the data of one round. Use `rounds: 1` with it, or remove `data`."
+        )
     for name in _SETTLED_BY_THE_FILE:
         if getattr(options, name) != type(options).model_fields[name].default:
             raise InputError(
@@ -160,6 +164,8 @@ class FileData:
                 f"Every token of a continuation was raised or lowered. That is not "
                 f"{self._format.upper()}'s loss, which the file's card shows how to use."
             )
+        elif self._options.method == "rft":
+            notes.append("It raised only the tokens that the file marks in right responses.")
         if self._asked_otherwise:
             notes.append(
                 f"It asks {counted(self._asked_otherwise, 'problem')} with another prompt or "

@@ -1,8 +1,8 @@
 """The loss of every method, and its gradient.
 
 With the weights that a `TrainingExample` gives each position, the loss is the sum of
-`pg_weight × -ln π(next token)` and `kl_weight × KL(reference || π)`. A problem's responses run as
-one tree, and logits are made a few at a time.
+`pg_weight × -ln π(next token)` and `kl_weight × KL(reference || π)`. A batch's responses run as
+one tree, and logits are made a few at a time. The reference runs only if the loss reads it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,6 +32,7 @@ class _LossChunk(NamedTuple):
     targets: tuple[Int[np.ndarray, " target"], Int[np.ndarray, " target"]]
     """For each token that is raised or lowered, its place among `nodes` and its id."""
     pg_weight: Float[np.ndarray, " target"]
+    drawn_log_probs: Float[np.ndarray, " target"] | None
 
 
 def learn(
@@ -43,18 +44,22 @@ def learn(
 ) -> float:
     """Adds the gradient of `scale` times the loss to the student's, and returns that."""
     total = student.ids(0).float()
+    examples = [_trimmed(e) for e in examples if e.pg_weight.any() or e.kl_weight.any()]
     for rows in passes([example.ids[:-1] for example in examples]):
         batch = [examples[row] for row in rows]
         tree = Tree.of([example.ids[:-1] for example in batch])
-        with running(reference):
-            reference_states = final_states(reference, tree)
+        reference_states = reference_logits = None
+        if _needs_reference(batch, options):
+            with running(reference):
+                reference_states = final_states(reference, tree)
         states = final_states(student, tree)
         # The graph is cut here, so that each chunk's logits are freed before the next are made.
         cut_states = states.detach().requires_grad_()
         for chunk in _chunks(tree, batch):
-            with running(reference):
-                reference_logits = reference.logits(reference_states[chunk.nodes])
-                reference_logits = reference_logits.to(student.device)
+            if reference_states is not None:
+                with running(reference):
+                    reference_logits = reference.logits(reference_states[chunk.nodes])
+                    reference_logits = reference_logits.to(student.device)
             loss = _chunk_loss(
                 student.logits(cut_states[chunk.nodes]), reference_logits, chunk, options
             )
@@ -65,11 +70,24 @@ def learn(
     return float(total)
 
 
+def _trimmed(example: TrainingExample) -> TrainingExample:
+    """Without the tokens after its last weight, which could change no gradient."""
+    end = np.flatnonzero((example.pg_weight != 0) | (example.kl_weight != 0))[-1] + 1
+    return TrainingExample(example.ids[: end + 1], *(values[:end] for values in example[1:]))
+
+
+def _needs_reference(examples: Sequence[TrainingExample], options: TrainOptions) -> bool:
+    lowers = options.bounded and any((example.pg_weight < 0).any() for example in examples)
+    has_bounds = all(len(example.drawn_log_probs) for example in examples)
+    return (lowers and not has_bounds) or any(example.kl_weight.any() for example in examples)
+
+
 def _chunks(tree: Tree, examples: Sequence[TrainingExample]) -> Iterator[_LossChunk]:
     """The nodes that have any weight, as many at a time as are unembedded together."""
     nodes = np.concatenate(tree.paths)
     next_tokens = np.concatenate([example.ids[1:] for example in examples])
     pg_weight = np.concatenate([example.pg_weight for example in examples])
+    drawn_log_probs = np.concatenate([example.drawn_log_probs for example in examples])
     # Examples that share a node have the same KL there, so their weights add up.
     kl_weight = np.bincount(nodes, np.concatenate([example.kl_weight for example in examples]))
     weighted_nodes = np.union1d(np.flatnonzero(kl_weight), nodes[pg_weight != 0])
@@ -77,30 +95,36 @@ def _chunks(tree: Tree, examples: Sequence[TrainingExample]) -> Iterator[_LossCh
         chunk_nodes = weighted_nodes[start : start + ROWS_PER_UNEMBEDDING]
         is_target = np.isin(nodes, chunk_nodes) & (pg_weight != 0)
         targets = np.searchsorted(chunk_nodes, nodes[is_target]), next_tokens[is_target]
-        yield _LossChunk(chunk_nodes, kl_weight[chunk_nodes], targets, pg_weight[is_target])
+        drawn = drawn_log_probs[is_target] if len(drawn_log_probs) == len(nodes) else None
+        yield _LossChunk(chunk_nodes, kl_weight[chunk_nodes], targets, pg_weight[is_target], drawn)
 
 
 def _chunk_loss(
     student_logits: Float[Tensor, "node vocab"],
-    reference_logits: Float[Tensor, "node vocab"],
+    reference_logits: Float[Tensor, "node vocab"] | None,
     chunk: _LossChunk,
     options: TrainOptions,
 ) -> Float[Tensor, ""]:
-    student, reference = log_probabilities(student_logits), log_probabilities(reference_logits)
+    student = log_probabilities(student_logits)
     pg_weight, kl_weight = student.new_tensor(chunk.pg_weight), student.new_tensor(chunk.kl_weight)
-    pg_loss = _pg_loss(student[chunk.targets], reference[chunk.targets], pg_weight, options.bounded)
-    return pg_loss + _kl(reference, student, options.distils) @ kl_weight
+    kl_loss, drawn = student.new_zeros(()), None
+    if reference_logits is not None:
+        reference = log_probabilities(reference_logits)
+        kl_loss = _kl(reference, student, options.distils) @ kl_weight
+        drawn = reference[chunk.targets]
+    if chunk.drawn_log_probs is not None:
+        drawn = student.new_tensor(chunk.drawn_log_probs)
+    return _pg_loss(student[chunk.targets], drawn if options.bounded else None, pg_weight) + kl_loss
 
 
 def _pg_loss(
     log_probs: Float[Tensor, " target"],
-    base_log_probs: Float[Tensor, " target"],
+    bounds: Float[Tensor, " target"] | None,
     weights: Float[Tensor, " target"],
-    bounded: bool,
 ) -> Float[Tensor, ""]:
-    """Bounded, a token below its base probability is lowered by their ratio, and not by its log."""
-    if bounded:
-        log_ratio = log_probs - base_log_probs
+    """A token below its bound is lowered by the ratio of the two, and not by its log."""
+    if bounds is not None:
+        log_ratio = log_probs - bounds
         tapered = log_ratio.clamp(max=0).exp() + log_ratio.where(log_ratio > 0, 0)
         log_probs = torch.where(weights < 0, tapered, log_probs)
     return -(weights * log_probs).sum()

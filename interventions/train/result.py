@@ -17,6 +17,7 @@ class TrainResult(NamedTuple):
     training_curve: pd.DataFrame
     """A row for the base, and one for each checkpoint, on the validation problems."""
     training_data: pd.DataFrame
+    """A row for each round."""
     training_costs: pd.DataFrame
 
     @property
@@ -33,9 +34,20 @@ class TrainResult(NamedTuple):
     def beat_base(self) -> bool:
         return bool(self.chosen.gain > 0)
 
+    @property
+    def sampled_tokens(self) -> int | None:
+        """All that models wrote for it, in validation too. A file does not say what it took."""
+        tokens = self.training_costs.set_index("phase").tokens
+        return int(tokens.filter(regex="sampling|validation").sum()) if "sampling" in tokens else None
+
     def findings(self) -> list[str]:
         clean = clean_findings({"it": self.training_data.iloc[0]}, self.measure, "validation")
-        return [self.verdict(), self._best_checkpoint(), *clean, self._data_used(), self._cost()]
+        data = [self._data_used(row) for _, row in self.training_data.iterrows()]
+        if len(data) > 1:
+            data.append(
+                "Later rounds sampled from the model in training, so this is not purely offline."
+            )
+        return [self.verdict(), self._best_checkpoint(), *clean, *data, self._cost()]
 
     def verdict(self) -> str:
         if not self.beat_base:
@@ -65,33 +77,56 @@ class TrainResult(NamedTuple):
     def _best_checkpoint(self) -> str:
         curve, best, measure = self.training_curve, self.chosen, self.measure
         scores = measure.scores(Estimate(best.accuracy, math.nan, math.nan))
+        checkpoints = counted(len(curve) - 1, "checkpoint")
+        which, caveat = f"The best of {checkpoints}", "Picking the best flatters it; "
+        if len(self.training_data) > 1:
+            which = f"The adapter of round {best['round']}"
+            caveat = "It is the last round that no other clearly beat; "
+        elif len(curve) == 2 and pd.notna(best["round"]):
+            which, caveat = "The adapter", ""
         return (
-            f"The best of {counted(len(curve) - 1, 'checkpoint')}, at step {best.steps_done} of "
+            f"{which}, at step {best.steps_done} of "
             f"{curve.steps_done.max()}, {scores} {measure.among('responses')} to "
             f"{counted(best.problems, 'problem')} set aside, against the base's "
             f"{measure.value(curve.accuracy.iloc[0])}: "
-            f"{measure.difference(Estimate.of(best, 'gain'))}. Picking the best flatters it; "
+            f"{measure.difference(Estimate.of(best, 'gain'))}. {caveat}"
             "`compare` measures it on unseen problems."
         )
 
-    def _data_used(self) -> str:
-        data = self.training_data.iloc[0]
+    def _data_used(self, data: pd.Series) -> str:
         problems = counted(data.problems, "problem")
         if pd.notna(data.get("data")):
             source = f"{counted(data.rollouts, 'response')} to {problems} in {data['data']}"
             return f"The method {data.method} learnt from {source}. {data.data_notes}"
+        learner, noun = f"The method {data.method}", "base response"
+        if pd.notna(data["round"]):
+            noun = noun if data["round"] == 1 else "response"
+            skipped = f", and skipped {data.solved_problems:,} that were always solved"
+            learner = (
+                f"Round {data['round']} sampled {counted(data.sampled_rollouts, 'response')} to "
+                f"{counted(data.sampled_problems, 'problem')}{skipped * bool(data.solved_problems)}"
+                f". {learner}"
+            )
+        if not data.problems:
+            return f"{learner} had nothing left to learn from, so training ended there."
         if data.method == "kl_lora":
             source = f"{counted(data.rollouts, 'response')} of RL's to {problems}"
+        elif data.method == "rft":
+            kind = "best" if self.measure.is_reward else "right"
+            source = f"every token of {counted(data.rollouts, f'{kind} {noun}')} to {problems}"
         else:
             mixed = "rewards that differ" if self.measure.is_reward else "both outcomes"
             source = (
-                f"{counted(data.rollouts, 'base response')} to {problems} "
+                f"{counted(data.rollouts, noun)} to {problems} "
                 f"({data.mixed_problems:,} of {data.sampled_problems:,} have {mixed}), "
                 f"{data.gate}: {data.gated_share:.0%} of their tokens"
             )
-        return f"The method {data.method} learnt from {source}."
+        return f"{learner} learnt from {source}."
 
     def _cost(self) -> str:
         costs = self.training_costs
         phases = ", ".join(f"{row.phase} {row.seconds:,.0f}" for row in costs.itertuples())
-        return f"It cost {costs.tokens.sum():,} tokens and {costs.seconds.sum():,.0f} s: {phases}."
+        text = f"It cost {costs.tokens.sum():,} tokens and {costs.seconds.sum():,.0f} s: {phases}."
+        if self.sampled_tokens and self.training_data["round"].notna().all():
+            text += f" It sampled {self.sampled_tokens:,} of those tokens, counting validation."
+        return text

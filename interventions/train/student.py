@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
-from safetensors.torch import save_file
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import set_seed
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -49,6 +49,10 @@ class Student(Model):
             if isinstance(layer, GradientCheckpointingLayer):
                 layer.training = recomputes
         self.slow_path_reason = "its layers are recomputed" if recomputes else self._usually_slow
+
+    def load(self, folder: Path) -> None:
+        """Go on from an adapter that a student with the same options saved."""
+        set_peft_model_state_dict(self.tuned, load_file(folder / ADAPTER_WEIGHTS))
 
     def save(self, folder: Path) -> None:
         config = self.tuned.peft_config["default"]

@@ -12,7 +12,7 @@ TRAINING_CURVE = declare(
     columns.number("accuracy low high"),
     columns.estimate("gain"),
     columns.number("loss seconds validation_seconds"),
-    columns.count("tokens? validation_tokens? n problems"),
+    columns.count("tokens? validation_tokens? n problems round?"),
 )
 TRAINING_DATA = declare(
     "training_data",
@@ -22,5 +22,9 @@ TRAINING_DATA = declare(
     columns.OUTCOME,
     columns.text("data? data_notes?"),
     CLEAN_COLUMNS,
+    columns.count("round? sampled_rollouts? solved_problems?"),
+)
+ROUND_SCORES = declare(
+    "round_scores", columns.text("rollout_id"), columns.float32_list("entropies surprisal")
 )
 TRAINING_COSTS = declare("training_costs", COST_COLUMNS)

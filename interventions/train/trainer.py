@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -36,11 +37,14 @@ def train_and_validate(
     validation: Task,
     options: TrainOptions,
     checkpoints: CheckpointFolder,
+    start: Path | None,
 ) -> None:
-    """Train a fresh adapter, or go on with the one in `checkpoints`, to the end."""
+    """Train to the end: from the last of the `checkpoints`, the adapter `start`, or a fresh one."""
     seed = validation.sampling.seed % 2**32
     longest = max(len(example.ids) for examples in problems for example in examples)
     student = Student(pair, options, longest, seed)
+    if start:
+        student.load(start)
 
     def validate(step: int, metrics: dict[str, float]) -> None:
         student.set_learning(False)
@@ -70,7 +74,7 @@ def _fit(
     settings = _OnOneDevice(
         output_dir=str(checkpoints.trainer_state),
         max_steps=steps,
-        per_device_train_batch_size=options.problems_per_step,
+        per_device_train_batch_size=options.setting("problems_per_step"),
         learning_rate=options.learning_rate,
         lr_scheduler_type="linear",
         use_cpu=student.device.type == "cpu",
@@ -89,17 +93,13 @@ def _fit(
 
         def step(numbers: list[int]) -> float:
             student.set_learning(True)
-            batch = [problems[number] for number in numbers]
-            scale, started = 1 / len(batch), time.perf_counter()
+            examples = [example for number in numbers for example in problems[number]]
+            started = time.perf_counter()
             with held(student, reference):
-                loss = sum(
-                    learn(student, reference, examples, options, scale) for examples in batch
-                )
+                loss = learn(student, reference, examples, options, 1 / len(numbers))
             if not math.isfinite(loss):
                 raise InputError("The loss is no longer finite. Lower `learning_rate`.")
-            meter.add(
-                loss, started, sum(len(example.ids) for examples in batch for example in examples)
-            )
+            meter.add(loss, started, sum(len(example.ids) for example in examples))
             return loss
 
         with writing(checkpoints.trainer_state), torch.inference_mode(False), torch.enable_grad():

@@ -17,9 +17,11 @@ import forkpoint as fp
 from forkpoint.interventions import DivergenceWeightedGRPO
 from forkpoint.interventions.export.gating import gated
 from forkpoint.interventions.train import losses, student, trainer
+from forkpoint.interventions.train.data import training_set
 from forkpoint.interventions.train.examples import correction_examples, distillation_examples
 from forkpoint.interventions.train.options import TrainOptions
 from forkpoint.workbench.engine import tree
+from forkpoint.workbench.workspace import Workspace
 
 
 def gradient(model):
@@ -42,7 +44,7 @@ def log_probs(module, ids):
     return module(torch.tensor(ids)[None]).logits[0, :-1, : len(tiny.tokenizer())].log_softmax(-1)
 
 
-def plain_loss(model, rows, method, bounded=False):
+def plain_loss(model, rows, method, bounded=False, anchor=0.2):
     """The recipe as its authors state it, a rollout at a time, with the adapter switched off."""
     total = 0
     for row in rows:
@@ -65,7 +67,7 @@ def plain_loss(model, rows, method, bounded=False):
             term = -advantage * chosen
             total = total + term / len(at)
         others = [position for position in range(len(trained)) if position not in at]
-        total = total + 0.2 * (base.exp() * (base - trained)).sum(-1)[others].mean()
+        total = total + anchor * (base.exp() * (base - trained)).sum(-1)[others].mean()
     return total / len(rows)
 
 
@@ -96,6 +98,31 @@ def test_the_loss_and_its_gradient_are_the_recipes(
     learnt, expected = gradient(model), plain_loss(model, rows, method, bounded)
     expected.backward()
     assert loss == pytest.approx(expected.item(), abs=1e-4) and learnt.abs().max() > 1e-3
+    torch.testing.assert_close(learnt, gradient(model), atol=1e-4, rtol=1e-3)
+
+
+def test_without_an_anchor_the_gradient_needs_no_second_model(llama, make_task):
+    options = TrainOptions(rounds=1)
+    model, rows = moved(llama.pair, options), one_problem(llama.pair, make_task)
+    loss = losses.learn(model, None, correction_examples(rows, options), options, 1)
+    learnt, expected = gradient(model), plain_loss(model, rows, "reasonmaxxer", True, anchor=0)
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-4) and learnt.abs().max() > 1e-3
+    torch.testing.assert_close(learnt, gradient(model), atol=1e-4, rtol=1e-3)
+
+
+def test_rft_is_cross_entropy_on_every_right_response(llama, make_task):
+    task, options = make_task(grading=cases.BY_PARITY, samples=3), TrainOptions(method="rft")
+    data, model = training_set(Workspace(llama.pair, task), task, options), moved(llama.pair, options)
+    loss = losses.learn(model, None, [e for each in data.problems for e in each], options, 1)
+    learnt, expected = gradient(model), 0
+    right = fp.sample(llama.pair, task, "base").query("correct")
+    for row in right.itertuples():
+        ids, count = [*map(int, row.prompt_ids), *map(int, row.token_ids)], len(row.token_ids)
+        chosen = log_probs(model.module, ids)[range(-count, 0), ids[-count:]]
+        expected = expected - chosen.mean() / (right.problem_id == row.problem_id).sum()
+    expected.backward()
+    assert data.counts["rollouts"] == len(right) and loss == pytest.approx(expected.item(), abs=1e-3)
     torch.testing.assert_close(learnt, gradient(model), atol=1e-4, rtol=1e-3)
 
 
