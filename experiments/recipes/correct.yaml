@@ -14,5 +14,6 @@ prompt:
 sampling: {samples: 4, temperature: 0.6, max_new_tokens: 48, seed: 0}
 
 steps:
-  - train: {id: corrected, method: reasonmaxxer}
-  - compare: {problems: {path: ../demo/test.jsonl, limit: 200}}
+  # Later rounds sample from the model in training. `rounds: 1` is purely offline, and gains less.
+  - train: {id: corrected, rounds: 3}
+  - compare: {problems: {path: ../demo/clean_test.jsonl}}

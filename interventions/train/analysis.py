@@ -82,7 +82,9 @@ class Train(TrainOptions, TrainingAnalysis):
             raise InputError("In float16, small gradients would vanish. Use bfloat16 or float32.")
         if self.data:
             check_data(self.data, workspace, self)
-        elif self.method not in ("kl_lora", "rft") and (task.sampling.samples < 2 or not task.sampling.temperature):
+        elif self.method not in ("kl_lora", "rft") and (
+            task.sampling.samples < 2 or not task.sampling.temperature
+        ):
             kinds = "better and worse" if task.grading.outcome == "reward" else "right and wrong"
             raise InputError(
                 f"Training needs {kinds} responses to one problem. Use `samples` of 2 or "
@@ -124,7 +126,10 @@ class Train(TrainOptions, TrainingAnalysis):
         of_rounds = ("round", "sampled_rollouts", "solved_problems")
         if self.rounds:
             summary["rounds"] = result.training_data.dropna(axis=1, how="all").to_dict("records")
-            summary["chosen_round"], summary["tokens_sampled"] = best["round"], result.sampled_tokens
+            summary["chosen_round"], summary["tokens_sampled"] = (
+                best["round"],
+                result.sampled_tokens,
+            )
         for column in ("data", "data_notes", *of_rounds, *(field.name for field in CLEAN_COLUMNS)):
             if pd.isna(summary[column]):
                 del summary[column]

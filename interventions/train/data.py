@@ -140,7 +140,9 @@ def base_scores(
     return scorer.corrections(), scorer.cost().iloc[0].to_dict()
 
 
-def _accepted_examples(rollouts: pd.DataFrame, options: TrainOptions) -> list[list[TrainingExample]]:
+def _accepted_examples(
+    rollouts: pd.DataFrame, options: TrainOptions
+) -> list[list[TrainingExample]]:
     rows = accepted(rollouts).assign(correct=True, better=True).to_dict("records")
     if not rows:
         raise NothingToKeep(

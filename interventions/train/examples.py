@@ -46,7 +46,9 @@ def correction_examples(
         is_anchored = ~is_gated
         is_anchored[len(row["prompt_ids"]) - 1 :] &= written_mask(row)
         anchor = 0 if options.method == "rft" else options.setting("anchor")
-        example = TrainingExample(ids, pg_weight, anchor * (_mean_over(is_anchored) / len(rollouts)))
+        example = TrainingExample(
+            ids, pg_weight, anchor * (_mean_over(is_anchored) / len(rollouts))
+        )
         if options.rounds and row.get("surprisal") is not None:
             # A gate's surprisal is in units of the entropy. It is NaN at a tool's tokens.
             log_probs = np.nan_to_num(-np.multiply(row["surprisal"], row["entropies"]))

@@ -36,9 +36,11 @@ class TrainResult(NamedTuple):
 
     @property
     def sampled_tokens(self) -> int | None:
-        """All that models wrote for it, in validation too. A file does not say what it took."""
+        """With `rounds`: all that models wrote for it, in validation too."""
+        if self.training_data["round"].isna().any():
+            return None
         tokens = self.training_costs.set_index("phase").tokens
-        return int(tokens.filter(regex="sampling|validation").sum()) if "sampling" in tokens else None
+        return int(tokens["sampling"] + tokens["validation"])
 
     def findings(self) -> list[str]:
         clean = clean_findings({"it": self.training_data.iloc[0]}, self.measure, "validation")
@@ -127,6 +129,6 @@ class TrainResult(NamedTuple):
         costs = self.training_costs
         phases = ", ".join(f"{row.phase} {row.seconds:,.0f}" for row in costs.itertuples())
         text = f"It cost {costs.tokens.sum():,} tokens and {costs.seconds.sum():,.0f} s: {phases}."
-        if self.sampled_tokens and self.training_data["round"].notna().all():
+        if self.sampled_tokens:
             text += f" It sampled {self.sampled_tokens:,} of those tokens, counting validation."
         return text

@@ -54,7 +54,7 @@ def train_in_rounds(
     """`task` is the part of the workspace's task that is to be trained on."""
     times_sampled, solved = Counter[str](), set[str]()
     for number in range(1, (options.rounds or 1) + 1):
-        counts = {"round": number, "solved_problems": len(solved)}
+        counts: dict[str, Any] = {"round": number, "solved_problems": len(solved)}
         if len(solved) == len(task.problems):
             counts |= {"method": options.method, "outcome": task.grading.outcome}
             nothing = ("sampled_problems", "sampled_rollouts", "problems", "rollouts")

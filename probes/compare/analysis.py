@@ -58,7 +58,7 @@ class Compare(Analysis):
     """Likewise."""
     rl_sampled_tokens: int | None = Field(None, gt=0)
     """Likewise: the tokens that RL sampled."""
-    seeds: dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]] = {}
+    seeds: dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]] = Field({})
     """By a name for each method, the models that it gave on different seeds. They are pooled."""
 
     @field_validator("seeds")
@@ -88,7 +88,9 @@ class Compare(Analysis):
     def check(self, workspace: "Workspace") -> None:
         workspace.task.require_answers("Comparing models")
         for name, member in workspace.pair.members.items():
-            if name in ("rl", *self.further_models) and (provenance := Provenance.of(member.folder)):
+            if name in ("rl", *self.further_models) and (
+                provenance := Provenance.of(member.folder)
+            ):
                 _require_unseen(workspace.task, name, provenance)
 
     def run(self, workspace: "Workspace") -> CompareResult | PooledResult:

@@ -52,7 +52,8 @@ def with_seeds(by_model: Outcome, result: PooledResult) -> Outcome:
     return replace(
         by_model,
         findings=[setting, *(_pooled(row, first["method"], measure) for row in rows), *details],
-        summary=by_model.summary | {"methods": [row | {"models": [*row["models"]]} for row in rows]},
+        summary=dict(by_model.summary)
+        | {"methods": [row | {"models": [*row["models"]]} for row in rows]},
         headline=gain and f"over {len(first['models'])} seeds, {gain}",
         highlights=[highlight(lead, as_one)],
         charts=result.charts(),
@@ -66,7 +67,9 @@ def _pooled(row: dict[Any, Any], first: str, measure: Measure) -> str:
     text = f"{name} {_standing(row, measure)}."
     if pd.notna(row["over_first"]):
         text += f" That is {measure.difference(Estimate.of(row, 'over_first'))} over '{first}'"
-        text += ", which may be noise." if row["over_first_low"] <= 0 <= row["over_first_high"] else "."
+        text += (
+            ", which may be noise." if row["over_first_low"] <= 0 <= row["over_first_high"] else "."
+        )
     if row["k"] > 1 and pd.notna(row["passed"]):
         text += f" Its pass@{row['k']} is {Estimate.of(row, 'passed').percent()}."
     return f"{text} The intervals cover problems and seeds.{_cost(row, 'The mean seed')}"
@@ -84,7 +87,9 @@ def _standing(row: dict[Any, Any], measure: Measure) -> str:
 
 def _cost(row: dict[Any, Any], subject: str) -> str:
     units = {"seconds": "s", "tokens": "tokens"}
-    costs = [f"{row[column]:,.0f} {unit}" for column, unit in units.items() if pd.notna(row[column])]
+    costs = [
+        f"{row[column]:,.0f} {unit}" for column, unit in units.items() if pd.notna(row[column])
+    ]
     deeds = [f"took {' and '.join(costs)}"] if costs else []
     if pd.notna(row["sampled_tokens"]):
         deeds.append(f"sampled {row['sampled_tokens']:,.0f} tokens")

@@ -39,7 +39,8 @@ class PooledResult(NamedTuple):
     def charts(self) -> list[Chart]:
         measure = Measure.of(self.comparison)
         series = [Series.of("gain", self.comparison_seeds, "method", "gain", "gain_")]
-        levels = {"RL": gain for gain in self.comparison.gain[self.comparison.model == "rl"]}
+        gains = self.comparison.set_index("model").gain
+        levels = {"RL": gains["rl"]} if "rl" in gains else {}
         title, note = "Gain of each method", "The intervals cover problems and seeds"
         y_title = f"{measure.name} over the base's"
         by_method = Chart(title, "bar", "", y_title, series, measure.percent(), levels, note=note)

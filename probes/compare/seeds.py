@@ -51,7 +51,7 @@ def seeds_table(
     samples: int,
 ) -> pd.DataFrame:
     """A row for each method, which names its models. `rollouts` has every model's."""
-    base, rl, rows = rollouts["base"], rollouts.get("rl"), []
+    base, rl, rows = rollouts["base"], rollouts.get("rl"), list[dict[str, Any]]()
     first = [rollouts[model] for models in list(methods.values())[:1] for model in models]
     for name, models in methods.items():
         seeds = [rollouts[model] for model in models]
@@ -61,7 +61,9 @@ def seeds_table(
             "method": name,
             "models": list(models),
             "outcome": Measure.of(base).outcome,
-            **(accuracy if Measure.of(base).is_reward else _share(accuracy)).columns("accuracy", ""),
+            **(accuracy if Measure.of(base).is_reward else _share(accuracy)).columns(
+                "accuracy", ""
+            ),
             **pooled(lambda trained: scores.gain(base, trained), seeds).columns("gain"),
             "k": samples,
             **_share(pooled(lambda trained: _passed(trained, samples), seeds)).columns("passed"),

@@ -156,5 +156,10 @@ def test_the_recipes_that_train_run_on_a_tiny_pair(config, name, tmp_path):
     recipe |= {key: tiny_config[key] for key in ("pair", "sampling", "prompt")}
     recipe["grading"] = {"reward": f"{config.parent}/reward.py:even"}
     recipe["problems"]["limit"] = 5
+    if seeds := recipe["steps"][-1]["compare"].get("seeds"):  # The other seeds only repeat these.
+        kept = ["one_round_1", *(models[0] for models in seeds.values())]
+        *trainings, compare = recipe["steps"]
+        compare["compare"]["seeds"] = {"one_round": seeds["one_round"][:2]}
+        recipe["steps"] = [*(step for step in trainings if step["train"]["id"] in kept), compare]
     run = fp.run(recipe, tmp_path, {"steps.compare.problems.limit": 3})
     assert all(step["state"] == "done" for step in run.steps) and "over the base" in run.headline

@@ -77,7 +77,9 @@ def test_the_cost_counts_every_token_that_was_sampled(trained):
     run, _ = trained
     data, curve = (run.table(name, step="in_2") for name in ("training_data", "training_curve"))
     written = [run.table(name, step="in_2") for name in ("rollouts", "trials")]
-    tokens = sum(table.token_ids.map(len).sum() for table in written) + curve.validation_tokens.sum()
+    tokens = (
+        sum(table.token_ids.map(len).sum() for table in written) + curve.validation_tokens.sum()
+    )
     step = run.steps[1]
     assert step["summary"]["tokens_sampled"] == tokens == data.sampled_rollouts.sum() + 3 * 8 * 2
     assert curve["round"].tolist() == [0, 1, 2] and curve.steps_done.is_monotonic_increasing

@@ -113,7 +113,10 @@ def test_without_an_anchor_the_gradient_needs_no_second_model(llama, make_task):
 
 def test_rft_is_cross_entropy_on_every_right_response(llama, make_task):
     task, options = make_task(grading=cases.BY_PARITY, samples=3), TrainOptions(method="rft")
-    data, model = training_set(Workspace(llama.pair, task), task, options), moved(llama.pair, options)
+    data, model = (
+        training_set(Workspace(llama.pair, task), task, options),
+        moved(llama.pair, options),
+    )
     loss = losses.learn(model, None, [e for each in data.problems for e in each], options, 1)
     learnt, expected = gradient(model), 0
     right = fp.sample(llama.pair, task, "base").query("correct")
@@ -122,7 +125,9 @@ def test_rft_is_cross_entropy_on_every_right_response(llama, make_task):
         chosen = log_probs(model.module, ids)[range(-count, 0), ids[-count:]]
         expected = expected - chosen.mean() / (right.problem_id == row.problem_id).sum()
     expected.backward()
-    assert data.counts["rollouts"] == len(right) and loss == pytest.approx(expected.item(), abs=1e-3)
+    assert data.counts["rollouts"] == len(right) and loss == pytest.approx(
+        expected.item(), abs=1e-3
+    )
     torch.testing.assert_close(learnt, gradient(model), atol=1e-4, rtol=1e-3)
 
 

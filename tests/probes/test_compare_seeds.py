@@ -38,7 +38,8 @@ def test_seeds_that_agree_add_nothing_and_shared_luck_cancels():
 def test_a_step_pools_its_models_as_the_function_does(llama, make_task, write_config, tmp_path):
     models = {name: str(llama.folder / ("base" if name == "b" else "rl")) for name in "abc"}
     seeds = {"mixed": ["a", "b"], "copies": ["a", "c"]}
-    task = make_task(grading=cases.BY_PARITY, samples=2, max_new_tokens=1, stop=())
+    questions, settings = [f"Is {n}?" for n in range(21)], {"samples": 2, "max_new_tokens": 1}
+    task = make_task(questions=questions, grading=cases.BY_PARITY, stop=(), **settings)
     result = fp.compare(llama.pair, task, models, seeds=seeds)
     each, table = result.comparison.set_index("model"), result.comparison_seeds.set_index("method")
     assert each.gain["a"] != 0 and table.gain["mixed"] == pytest.approx(each.gain["a"] / 2)

@@ -15,7 +15,7 @@ class Provenance(NamedTuple):
     seconds: float | None
     tokens: int | None
     sampled_tokens: int | None = None
-    """Those of `tokens` that a model wrote, in validation too. Earlier releases did not say."""
+    """Those of `tokens` that a model wrote, in validation too, if it trained in `rounds`."""
 
     @classmethod
     def of(cls, folder: Path) -> "Provenance | None":
