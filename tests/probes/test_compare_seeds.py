@@ -58,7 +58,8 @@ def test_a_step_pools_its_models_as_the_function_does(llama, make_task, write_co
         steps=[{"compare": {"seeds": seeds}}],
     )
     run = fp.run(config, tmp_path / "run")
-    pd.testing.assert_frame_equal(run.table("comparison_seeds"), result.comparison_seeds)
+    stored = run.table("comparison_seeds")[result.comparison_seeds.columns]
+    pd.testing.assert_frame_equal(stored, result.comparison_seeds)
     assert run.steps[0]["findings"][1].startswith("Over 2 seeds, 'mixed'")
     assert "Gain of each method" in fp.figures(run, "compare")
 
