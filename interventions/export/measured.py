@@ -16,7 +16,7 @@ BEST_TRAINING: dict[str, Any] = {}
 TRL_SETTINGS: dict[Format, tuple[str, ...]] = {
     "sft": ("learning_rate=3e-4", "num_train_epochs=1"),
     "dpo": ("learning_rate=2e-4", "num_train_epochs=1", 'loss_type=["sigmoid", "sft"]'),
-    "kto": ("learning_rate=2e-4", "num_train_epochs=1"),
+    "kto": (),
 }
 
 _GAINS: dict[Format, str] = {}

@@ -38,13 +38,14 @@ _QUESTION_MARKER = "xqxqx"
 
 
 def _step_or_path(given: Any, info: ValidationInfo) -> Any:
-    """A bare word is a step's id, unless something beside the config has that name."""
+    """A bare word is a step's id, unless an export beside the config has that name."""
     if not isinstance(given, str | Path):
         return given
     if not str(given).strip():
         raise ValueError("name an exported file, or an `export` step")
     path = beside_config(given, info)
-    is_id = isinstance(given, str) and re.fullmatch(r"[\w-]+", given) and not path.exists()
+    is_export = path.is_file() or (path / "state.json").is_file()
+    is_id = isinstance(given, str) and re.fullmatch(r"[\w-]+", given) and not is_export
     return given if is_id else str(path)
 
 

@@ -7,7 +7,9 @@ import pytest
 import tiny
 
 import forkpoint as fp
+from forkpoint.experiments.config_file import load_experiment
 from forkpoint.experiments.demo import word_problems
+from forkpoint.experiments.plan import Plan
 from forkpoint.workbench.data.near_repeats import near_repeats
 
 QUICK = {"rank": 2, "validation_samples": 2, "checkpoints": 1, "samples": 4}
@@ -106,6 +108,22 @@ def test_an_export_names_them_or_leaves_them_out(leaky, command, tmp_path):
     assert f"near repeat of {len(close)} of 7" in findings(leaky, "export")
     assert "near repeat" in command("export", leaky.folder, "--out", tmp_path / "d.json").out
     assert not exported("apart") & {"4", "5"} and "2 problems" in findings(leaky, "apart")
+
+
+def test_a_training_on_a_file_warns_of_them_or_leaves_them_out(leaky, write_config, tmp_path):
+    def warned(**options):
+        file, test = (
+            leaky.folder / "exports/export.reasonmaxxer.json",
+            leaky.folder.parent / "test.jsonl",
+        )
+        step = {"data": str(file), "exclude": str(test)} | options
+        config = write_config(tmp_path, steps=[{"train": step}])
+        return any(
+            "nearly" in text
+            for text in Plan(load_experiment(config, {}), tmp_path / "run").warnings
+        )
+
+    assert warned() and not warned(drop_near_repeats=True)
 
 
 def test_an_adapter_from_another_run_and_a_named_file_are_looked_through(

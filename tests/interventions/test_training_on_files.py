@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import forkpoint as fp
+from forkpoint.app.views import reproduction
 from forkpoint.interventions.export.gating import gated
 from forkpoint.interventions.export.reading import read_export
 from forkpoint.interventions.train.from_file import FileData
@@ -119,6 +120,7 @@ def test_no_problem_for_evaluation_or_validation_is_trained_on(
 
 
 def test_a_step_trains_on_an_earlier_steps_export_or_on_its_file(write_config, tmp_path):
+    (tmp_path / "made").mkdir()  # A folder of that name does not hide the step.
     steps = [{"export": {"id": "made"}}, {"train": {"data": "made", **QUICK}}]
     first = fp.run(write_config(tmp_path, steps=steps), tmp_path / "first")
     steps = [{"train": {"data": "first/exports/made.reasonmaxxer.json", **QUICK}}]
@@ -126,6 +128,7 @@ def test_a_step_trains_on_an_earlier_steps_export_or_on_its_file(write_config, t
     adapters = [weights(tmp_path / run / "adapters/train") for run in ("first", "second")]
     torch.testing.assert_close(*adapters)
     assert first.table("training_data").equals(second.table("training_data"))
+    assert "id: made" in reproduction.config_text(first, ["train"])
 
 
 @pytest.mark.parametrize(
