@@ -35,4 +35,4 @@ steps:  # A step gets what it needs (rollouts, a profile) by itself, once.
   - patch: {decisions: 8, components: [head, mlp]}
   - path_patch: {decisions: 8}
   # Data that trains the gain in.
-  - export: {format: reasonmaxxer, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1}
+  - export: {format: reasonmaxxer, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1, keep_each: 2}

@@ -13,8 +13,8 @@ prompt:
 sampling: {samples: 8, temperature: 0.6, max_new_tokens: 48, seed: 0}
 
 steps:
-  - export: {gate: {entropy: p50}, max_problems: 400, keep_shortest: 1}
+  - export: {gate: {entropy: p50}, max_problems: 400, keep_shortest: 1, keep_each: 2}
   - export: {id: sft, format: sft, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1}
   - export: {id: dpo, format: dpo, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1}
-  - train: {id: corrected, data: export}  # Or a file, such as one that you curated in the app.
+  - train: {id: corrected, data: export, rounds: 1}  # Or a file, such as one that you curated in the app.
   - compare: {problems: {path: ../demo/clean_test.jsonl}}

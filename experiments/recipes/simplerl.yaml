@@ -28,5 +28,6 @@ steps:
       gate: {entropy: p50}
       max_problems: 400
       keep_shortest: 1
+      keep_each: 2
       problems: {split: train, limit: 300}  # Never train on the problems that you evaluate on.
       sampling: {samples: 20, temperature: 0.6}

@@ -41,7 +41,7 @@ from .findings import (
 )
 from .formats import DEFAULT_FORMAT, Format
 from .gating import NothingToKeep, gate_shares, require_mixed, rule_marks
-from .selection import select
+from .selection import select, thinned
 from .tables import GATE_SHARES, RULE_MARKS
 
 if TYPE_CHECKING:
@@ -66,6 +66,8 @@ class Export(TrainingAnalysis):
     """Keep this many problems: nearest a pass rate of one half, or whose rewards differ most."""
     keep_shortest: float = Field(_KEEP_SHORTEST, gt=0, le=1)
     """The share of their rollouts to keep."""
+    keep_each: int | None = Field(None, ge=1)
+    """Before that, keep at most this many right rollouts of a problem, and as many wrong ones."""
     verify: int = Field(0, ge=0, strict=True)
     """Fork at this many decisions, and keep only those that measurably change the outcome."""
     verify_samples: int = Field(_VERIFY_SAMPLES, ge=1, le=limits.SAMPLES)
@@ -160,7 +162,7 @@ class Export(TrainingAnalysis):
         """The `corrections` table."""
         from .scoring import RolloutScorer
 
-        selected = select(rollouts, self.max_problems, self.keep_shortest)
+        selected = select(thinned(rollouts, self.keep_each), self.max_problems, self.keep_shortest)
         return RolloutScorer(workspace, selected, with_rl).corrections()
 
 
@@ -176,6 +178,7 @@ def corrections(
     max_problems: int = _MAX_PROBLEMS,
     keep_shortest: float = _KEEP_SHORTEST,
     with_rl: bool = False,
+    keep_each: int | None = None,
 ) -> pd.DataFrame:
     """The `corrections` table, from graded base rollouts. Empty if no outcomes are mixed.
 
@@ -183,7 +186,9 @@ def corrections(
     """
     from ...workbench.workspace import Workspace
 
-    analysis = Export.of(max_problems=max_problems, keep_shortest=keep_shortest)
+    analysis = Export.of(
+        max_problems=max_problems, keep_shortest=keep_shortest, keep_each=keep_each
+    )
     pair.require("rl" if with_rl else "base")
     if others := sorted(set(rollouts.policy) - {"base"}):
         raise InputError(

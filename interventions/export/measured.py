@@ -7,9 +7,10 @@ from typing import Any
 
 from .formats import Format
 
-BEST_EXPORT: dict[str, Any] = {"gate": {"entropy": "p50"}, "max_problems": 400, "keep_shortest": 1}
+BEST_FOR_TRL: dict[str, Any] = {"gate": {"entropy": "p50"}, "max_problems": 400, "keep_shortest": 1}
+BEST_EXPORT = BEST_FOR_TRL | {"keep_each": 2}
 """What the recipes and the app start from. The step's own defaults stay as they were released."""
-BEST_TRAINING: dict[str, Any] = {}
+BEST_TRAINING: dict[str, Any] = {"rounds": 1}
 """Likewise, for `train` on a file."""
 
 # TRL's own learning rates are for training all the weights, and are far below a LoRA's.

@@ -51,6 +51,10 @@ def read_export(path: Path, tokenizer: Any) -> ExportedFile:
     return ExportedFile(first_format, rollouts)
 
 
+def count_problems(path: Path) -> int:
+    return len({str(row.fields.get("problem_id", row.place)) for row in _rows(path)})
+
+
 def _rows(path: Path) -> Iterator[Row]:
     dependencies.on_path(path)
     if (path / "state.json").is_file():

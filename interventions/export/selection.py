@@ -49,6 +49,18 @@ def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> p
     )
 
 
+def thinned(rollouts: pd.DataFrame, count: int | None) -> pd.DataFrame:
+    """Of each problem, the `count` best above its mean and the `count` worst below it.
+
+    Ties go to the earlier sample. Going by length would teach the model a length.
+    """
+    if count is None:
+        return rollouts
+    deviation = deviations(scores.outcomes(rollouts), rollouts.problem_id)
+    sides = deviation.abs().groupby([rollouts.problem_id, deviation > 0])
+    return rollouts[(deviation.abs() > 0) & (sides.rank(method="first", ascending=False) <= count)]
+
+
 def mixed_problems(rollouts: pd.DataFrame) -> int:
     """How many problems teach: they have both outcomes, or rewards that differ."""
     graded = _graded(rollouts)

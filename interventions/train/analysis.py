@@ -13,7 +13,7 @@ The methods `reasonmaxxer` and `kl_lora` are those of ReasonMaxxer (arXiv:2605.0
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
@@ -31,7 +31,7 @@ from ...workbench.storage.shard_store import ShardStore
 from ...workbench.storage.tables import make_table
 from ...workbench.storage.writer import exclusive
 from ...workbench.weights.provenance import PROVENANCE
-from .from_file import DataSource, FileData, check_data, data_warnings
+from .from_file import DataSource, FileData, check_data, data_warnings, pilot_factor
 from .options import TrainOptions
 from .result import TrainResult
 from .tables import TRAINING_DATA
@@ -106,6 +106,11 @@ class Train(TrainOptions, TrainingAnalysis):
         return super()._warnings(workspace) + repeats_warning(
             repeats, len(validation), "validation"
         )
+
+    def _for_pilot(self) -> tuple[Self, float] | None:
+        if not (factor := pilot_factor(self.data, self.epochs)):
+            return None
+        return self.model_copy(update={"epochs": self.epochs / factor, "validation": 1}), factor
 
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return ["rl" if self.distils else "base"]

@@ -19,10 +19,10 @@ from ...workbench.workspace import Workspace
 from ..export.gating import NothingToKeep, gated, require_mixed
 from ..export.rows import by_problem, written_tokens
 from ..export.scoring import RolloutScorer
-from ..export.selection import mixed_problems, select
+from ..export.selection import mixed_problems, select, thinned
 from ..export.tables import FIRST_COSTS
 from .examples import TrainingExample, correction_examples, distillation_examples
-from .filters import accepted, thinned
+from .filters import accepted
 from .options import TrainOptions
 
 

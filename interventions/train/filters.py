@@ -6,18 +6,6 @@ from ...workbench.stats import scores
 from ..export.selection import deviations
 
 
-def thinned(rollouts: pd.DataFrame, count: int | None) -> pd.DataFrame:
-    """Of each problem, the `count` best above its mean and the `count` worst below it.
-
-    Ties go to the earlier sample. Going by length would teach the model a length.
-    """
-    if count is None:
-        return rollouts
-    deviation = _deviations(rollouts)
-    sides = deviation.abs().groupby([rollouts.problem_id, deviation > 0])
-    return rollouts[(deviation.abs() > 0) & (sides.rank(method="first", ascending=False) <= count)]
-
-
 def accepted(rollouts: pd.DataFrame) -> pd.DataFrame:
     """What rejection sampling keeps: the right responses, or each problem's best rewarded.
 

@@ -24,7 +24,7 @@ from ...workbench.data.task import Task
 from ...workbench.rollouts.clean_split import repeats_warning
 from ..export.analysis import planned_exports
 from ..export.gating import NothingToKeep
-from ..export.reading import read_export
+from ..export.reading import count_problems, read_export
 from ..export.rows import CorrectionRow, all_ids, written_tokens
 from .examples import correction_examples
 from .options import TrainOptions, questions_of
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .data import TrainingSet
 
 _SETTLED_BY_THE_FILE = ("samples", "gate", "max_problems", "keep_shortest", "keep_each")
+_PROBLEMS_IN_A_PILOT = 8
 _QUESTION_MARKER = "xqxqx"
 
 
@@ -75,6 +76,13 @@ def check_data(source: str, workspace: "Workspace", options: TrainOptions) -> No
     path = _path_of(source, workspace)
     if path not in planned_exports(workspace).values():
         FileData(source, workspace, options).training_set()
+
+
+def pilot_factor(source: str | None, epochs: float) -> float | None:
+    """How many times less a pilot trains, if a file and not the problems sets the work."""
+    if source is None or not Path(source).is_absolute() or not Path(source).exists():
+        return None
+    return max(1, epochs * count_problems(Path(source)) / _PROBLEMS_IN_A_PILOT)
 
 
 def data_warnings(source: str, workspace: "Workspace", options: TrainOptions) -> list[str]:

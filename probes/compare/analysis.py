@@ -8,6 +8,7 @@
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import pandas as pd
@@ -29,7 +30,7 @@ from ...workbench.storage.tables import make_table
 from ...workbench.weights.provenance import Provenance
 from ..gain_sources.pass_at_k import chance_of_passing, default_ks
 from . import findings
-from .repeats import add_clean_scores, clean_findings, repeats_in
+from .repeats import add_clean_scores, clean_findings, repeats_in, with_clean_seeds
 from .result import CompareResult, PooledResult
 from .seeds import seeds_table
 from .tables import COMPARISON, COMPARISON_AT_K, COMPARISON_SEEDS
@@ -129,7 +130,8 @@ class Compare(Analysis):
         if not self.seeds:
             return CompareResult(comparison, at_k, sampler.all_rollouts())
         by_model = {name: sampler[pair.alone(name)] for name in rows}
-        by_method = seeds_table(self.seeds, by_model, comparison, samples)
+        pool = partial(seeds_table, self.seeds, comparison=comparison, samples=samples)
+        by_method = with_clean_seeds(pool, by_model, repeats)
         workspace.save(COMPARISON_SEEDS, by_method)
         return PooledResult(comparison, at_k, sampler.all_rollouts(), by_method)
 

@@ -14,6 +14,7 @@ from ...workbench.findings.sentences import MODEL_LABELS, failure_note, few_prob
 from ...workbench.findings.unreadable import FormatEffect, unreadable_note
 from ...workbench.grading.grader import Grading
 from ...workbench.stats.intervals import Estimate
+from .repeats import clean_findings
 from .result import CompareResult, PooledResult
 
 
@@ -51,7 +52,12 @@ def with_seeds(by_model: Outcome, result: PooledResult) -> Outcome:
     gain = headline(lead, as_one)
     return replace(
         by_model,
-        findings=[setting, *(_pooled(row, first["method"], measure) for row in rows), *details],
+        findings=[
+            setting,
+            *(_pooled(row, first["method"], measure) for row in rows),
+            *clean_findings(result.comparison_seeds),
+            *details,
+        ],
         summary=dict(by_model.summary)
         | {"methods": [row | {"models": [*row["models"]]} for row in rows]},
         headline=gain and f"over {len(first['models'])} seeds, {gain}",

@@ -1,6 +1,6 @@
 """Which of a comparison's problems nearly repeat one that a model was trained on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,6 +10,9 @@ from ...workbench.data.problems import ProblemSource
 from ...workbench.data.seen_problems import seen_by
 from ...workbench.findings.measure import Measure
 from ...workbench.rollouts import clean_split
+from ...workbench.stats import scores
+from ...workbench.storage.tables import make_table
+from .tables import COMPARISON_SEEDS
 
 if TYPE_CHECKING:
     from ...workbench.workspace import Workspace
@@ -35,9 +38,32 @@ def add_clean_scores(
         row |= clean_split.clean_scores(repeats, rollouts[name], base, rl)
 
 
-def clean_findings(comparison: pd.DataFrame) -> list[str]:
-    labels = {"base": "the base", "rl": "RL"}
-    rows = {
-        labels.get(row["model"], f"'{row['model']}'"): row for row in comparison.to_dict("records")
-    }
-    return clean_split.clean_findings(rows, Measure.of(comparison), "evaluation")
+def with_clean_seeds(
+    pool: Callable[[Mapping[str, pd.DataFrame]], pd.DataFrame],
+    rollouts: Mapping[str, pd.DataFrame],
+    repeats: Sequence[NearRepeat],
+) -> pd.DataFrame:
+    """The table `comparison_seeds`, which `pool` makes, with its figures on the clean problems."""
+    table = pool(rollouts)
+    if not repeats:
+        return table
+    clean = {name: clean_split.without(repeats, each) for name, each in rollouts.items()}
+    problems = scores.graded_problems(clean["base"])
+    columns: dict[str, Any] = {"near_repeats": len(repeats), "clean_problems": problems}
+    if problems:
+        pooled = pool(clean).rename(columns={"low": "accuracy_low", "high": "accuracy_high"})
+        figures = pooled.filter(regex="^(accuracy|gain|recovery)").add_prefix("clean_")
+        columns |= {name: figures[name] for name in figures.columns}
+    return make_table(COMPARISON_SEEDS, table.assign(**columns).to_dict("records"))
+
+
+def clean_findings(table: pd.DataFrame) -> list[str]:
+    """For `comparison`, or for `comparison_seeds`."""
+    rows = {_label(row): row for row in table.to_dict("records")}
+    return clean_split.clean_findings(rows, Measure.of(table), "evaluation")
+
+
+def _label(row: dict[Any, Any]) -> str:
+    if "method" in row:
+        return f"'{row['method']}' over {len(row['models'])} seeds"
+    return {"base": "the base", "rl": "RL"}.get(row["model"], f"'{row['model']}'")

@@ -26,6 +26,8 @@ COMPARISON_SEEDS = declare(
     columns.count("k"),
     columns.number("seconds tokens sampled_tokens"),
     columns.OUTCOME,
+    CLEAN_COLUMNS,
+    columns.estimate("clean_recovery"),
 )
 COMPARISON_AT_K = declare(
     "comparison_at_k", columns.text("model"), columns.count("k"), columns.number("passed low high")

@@ -9,7 +9,13 @@ import yaml
 
 from forkpoint.experiments.recipes import recipe_names, recipe_text
 from forkpoint.interventions.export.formats import Format
-from forkpoint.interventions.export.measured import BEST_EXPORT, BEST_TRAINING, measured_gain
+from forkpoint.interventions.export.measured import (
+    BEST_EXPORT,
+    BEST_FOR_TRL,
+    BEST_TRAINING,
+    TRL_SETTINGS,
+    measured_gain,
+)
 from forkpoint.interventions.export.usage import export_step, training_step
 from forkpoint.interventions.train import Train
 
@@ -23,16 +29,14 @@ def recipe_steps(name):
 
 def test_every_recipe_exports_and_trains_on_a_file_with_the_best_settings():
     exports, trainings = recipe_steps("export"), [s for s in recipe_steps("train") if "data" in s]
-    assert len(exports) > 3 and all(step | BEST_EXPORT == step for step in exports)
+    assert len(exports) > 3
+    for step in exports:
+        assert step | (BEST_FOR_TRL if step.get("format") in TRL_SETTINGS else BEST_EXPORT) == step
     assert trainings and all(step | BEST_TRAINING == step for step in trainings)
-    assert export_step() in MANUAL
+    assert f"{export_step()}\n{training_step('FILE')}" in MANUAL
 
 
-def test_those_are_the_settings_by_which_train_makes_its_own_data():
-    assert (
-        Train.of(**BEST_TRAINING, **BEST_EXPORT).model_dump()
-        == Train.of(**BEST_TRAINING).model_dump()
-    )
+def test_a_cards_step_names_any_file():
     step = yaml.safe_load(training_step("a: b.json"))["train"]
     assert Train.of(**step).data.endswith("/a: b.json")
 

@@ -133,8 +133,11 @@ def test_an_adapter_from_another_run_and_a_named_file_are_looked_through(
     test = fp.read_problems(leaky.folder.parent / "test.jsonl")
     task = fp.Task(test, task.prompt, task.sampling, task.grading)
     with pytest.warns(UserWarning, match="2 of 7 evaluation problems"):
-        result = fp.compare(llama.pair, task, {"old": leaky.folder / "adapters/train"})
+        models = {"old": leaky.folder / "adapters/train", "other": llama.folder / "rl"}
+        result = fp.compare(llama.pair, task, models, seeds={"both": list(models)})
     assert set(result.comparison.clean_problems) == {5}
+    pooled, each = result.comparison_seeds.iloc[0], result.comparison.set_index("model")
+    assert pooled.clean_gain == pytest.approx(each.clean_gain[list(models)].mean()) != pooled.gain
     step = {"models": "other", "trained_on": write_problems(tmp_path / "rl.jsonl", "Cy", range(11))}
     config = write_config(
         tmp_path,

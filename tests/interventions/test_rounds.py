@@ -15,8 +15,9 @@ from safetensors.torch import load_file
 from scipy.stats import entropy
 
 import forkpoint as fp
+from forkpoint.interventions.export.selection import thinned
 from forkpoint.interventions.train import history, rounds, trainer
-from forkpoint.interventions.train.filters import accepted, always_solved, thinned
+from forkpoint.interventions.train.filters import accepted, always_solved
 from forkpoint.workbench.pair import pool
 
 QUICK = {"learning_rate": 1e-2, "rank": 4, "gate": {"random": 1}, "problems_per_step": 4}

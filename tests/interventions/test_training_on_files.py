@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 import forkpoint as fp
 from forkpoint.app.views import reproduction
 from forkpoint.interventions.export.gating import gated
+from forkpoint.interventions.export.measured import BEST_EXPORT, BEST_TRAINING
 from forkpoint.interventions.export.reading import read_export
+from forkpoint.interventions.train import Train
 from forkpoint.interventions.train.from_file import FileData
 from forkpoint.interventions.train.options import TrainOptions
 from forkpoint.workbench.workspace import RunSetting, Workspace
@@ -58,6 +60,23 @@ def test_training_on_an_export_gives_the_adapter_that_train_gives(
     fp.train(llama.pair, others, tmp_path / "c", data=tmp_path / "d.json", **QUICK)
     with pytest.raises(fp.InputError, match="was trained or validated on"):
         fp.compare(llama.pair, sampled[0], {"trained": tmp_path / "c"})
+
+
+def test_the_best_export_and_training_give_the_adapter_of_one_round(llama, sampled, tmp_path):
+    task, selection = sampled[0].sampled(samples=6), dict(BEST_EXPORT)
+    gate, options = fp.Gate(**selection.pop("gate")), QUICK | BEST_TRAINING
+    rollouts = fp.sample(llama.pair, TrainOptions(**QUICK).split(task)[0], "base")
+    fp.export(table := fp.corrections(llama.pair, rollouts, **selection), tmp_path / "d.json", gate)
+    assert table.groupby(["problem_id", "correct"]).size().max() == 2
+    fp.train(llama.pair, task, tmp_path / "a", samples=6, **options)
+    fp.train(llama.pair, task, tmp_path / "b", data=tmp_path / "d.json", **options)
+    torch.testing.assert_close(weights(tmp_path / "b"), weights(tmp_path / "a"), atol=1e-6, rtol=0)
+
+
+def test_a_pilot_trains_on_a_share_of_a_file(sampled, exported):
+    problems = sampled[1].problem_id.nunique()
+    small, factor = Train.of(data=exported("d.json"), epochs=40)._for_pilot()
+    assert small.stops(problems)[-1] == 8 and 8 * factor == 40 * problems
 
 
 def trained_tokens(rollouts):
