@@ -23,6 +23,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
+# These tests expect a CPU. `make gpu-check` runs those for a GPU.
+test test-slow test-lowest quick: export CUDA_VISIBLE_DEVICES =
+
 # Most tests run tiny models, which a second thread does not speed up.
 test: lint browser llama-server
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"

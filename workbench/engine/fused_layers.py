@@ -25,7 +25,7 @@ _ROPE = "apply_rotary_pos_emb"
 
 @contextmanager
 def fused_layers(model: Model) -> Iterator[None]:
-    """They have no gradient. A model that is spread over devices is left as it is."""
+    """A model that is spread over devices is left as it is."""
     available = kernels.for_device(model.device) if len(model.shares) == 1 else None
     with ExitStack() as undo:
         for module in model.module.modules() if available else ():
@@ -38,9 +38,8 @@ def fused_layers(model: Model) -> Iterator[None]:
 def _fused(module: Any, model: Model, available: Any) -> Callable[..., Any] | None:
     forward, case = type(module).forward, (model.device, model.dtype)
     if _is_same(forward, llama.LlamaRMSNorm.forward):
-        fits = module.weight.dtype == model.dtype
         is_right = passes_check("The fused norm", case, partial(_norm_agrees, *case))
-        return _norm if fits and is_right else None
+        return _norm if is_right else None
     if _is_same(forward, llama.LlamaMLP.forward) and type(module.act_fn) in (
         nn.SiLU,
         SiLUActivation,
@@ -72,6 +71,8 @@ def _norm(module: Any, hidden_states: Tensor) -> Tensor:
 
 
 def _mlp(swiglu: Callable[..., Tensor], module: Any, x: Tensor) -> Tensor:
+    if torch.is_grad_enabled():  # The kernels would cut a gradient off without a word.
+        return type(module).forward(module, x)
     return module.down_proj(swiglu(module.gate_proj(x), module.up_proj(x)))
 
 
@@ -95,7 +96,7 @@ def _with_fused_rope(forward: FunctionType, rotate: Callable[..., Any]) -> Funct
 
 
 def _rope(rotate: Callable[..., Any], plain: Callable[..., Any], *inputs: Any, **more: Any) -> Any:
-    if len(inputs) == 4 and not more:
+    if len(inputs) == 4 and not more and not torch.is_grad_enabled():
         query, key, cos, _ = inputs
         batch, heads, *sizes = query.shape
         case = query.device, query.dtype, heads, key.shape[1], query.shape[-1]

@@ -11,6 +11,7 @@ from benchmarks.simulated_gpu import STAND_INS, Recording, simulated_gpu
 from forkpoint.interventions.patch.live import patched
 from forkpoint.workbench import Site
 from forkpoint.workbench.engine import kernels
+from forkpoint.workbench.engine.fused_layers import fused_layers
 from forkpoint.workbench.engine.page_table import PAGE_SIZE
 from forkpoint.workbench.engine.session import cuda_settings, running
 from forkpoint.workbench.models import fallbacks, placement
@@ -71,6 +72,18 @@ def test_only_llamas_own_parts_are_fused_and_the_profile_stays(
         fused = fp.profile(pair, rollouts, top_k=3)
     assert not replaced()
     pd.testing.assert_frame_equal(fused, fp.profile(pair, rollouts, top_k=3), atol=1e-4)
+
+
+def test_fused_layers_leave_gradients_whole(llama):
+    model = llama.pair.model("rl")
+
+    def gradient():
+        inputs = torch.linspace(-1, 1, 96).view(1, 3, 32).requires_grad_()
+        return torch.autograd.grad(model.module(inputs_embeds=inputs).logits.sum(), inputs)[0]
+
+    with simulated_gpu(), fused_layers(model):
+        fused = gradient()
+    torch.testing.assert_close(fused, gradient(), atol=1e-3, rtol=1e-4)
 
 
 def test_rows_that_come_and_go_need_few_shapes(llama, make_task):
