@@ -71,7 +71,7 @@ gpu-check:
 	PYTHONPATH="$$site$${PYTHONPATH:+:$$PYTHONPATH}" HF_HUB_OFFLINE=1 PYTHONUNBUFFERED=1 \
 		$(GPU_PYTHON) -m benchmarks.gpu_check --out "$(OUT)" $(ARGS)
 
-# What the check needs and a usual PyTorch image, with transformers, peft and pytest, lacks.
+# What the check needs and a usual PyTorch image, with transformers and pytest, lacks.
 gpu-wheels: DOWNLOAD = $(PYTHON) -m pip download --quiet --constraint constraints.txt --dest $(WHEELS) \
 	--only-binary :all: --python-version $(GPU_PYTHON_VERSION) \
 	--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64
@@ -79,7 +79,10 @@ gpu-wheels:
 	rm -f $(WHEELS)/*.whl
 	$(DOWNLOAD) pydantic
 	$(DOWNLOAD) --no-deps rapidfuzz transformer-lens datasets 'dill<0.4.2' 'multiprocess<0.70.20' \
-		math-verify latex2sympy2-extended antlr4-python3-runtime==4.13.2
+		math-verify latex2sympy2-extended antlr4-python3-runtime==4.13.2 \
+		peft nnsight greenlet websocket-client zstandard nltk defusedxml
+	@# It is published only as source.
+	$(PYTHON) -m pip wheel --quiet --constraint constraints.txt --no-deps --wheel-dir $(WHEELS) rouge-score
 
 # The community's CPU build, as a peer for `make bench`. On a GPU, pass ARGS="--vllm PYTHON".
 vllm:
