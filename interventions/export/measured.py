@@ -20,10 +20,16 @@ TRL_SETTINGS: dict[Format, tuple[str, ...]] = {
     "kto": (),
 }
 
-_GAINS: dict[Format, str] = {}
+_GAINS: dict[Format, str] = {
+    "sft": "With the card's lines, this format gained 21.5 points of accuracy (95% interval 18 to "
+    "25), which is 68% of GRPO's gain. Its pass@16 was 75.5%.",
+    "dpo": "With the card's lines, this format gained 28.9 points of accuracy (95% interval 25 to "
+    "33), which is 91% of GRPO's gain. Its pass@16 was 73.0%.",
+}
 _WHERE = (
-    "That was SmolLM2-135M on forkpoint's demo, scored on 200 problems whose wording and numbers "
-    "it had not trained on. It was not measured on this dataset."
+    "The base's was 77.5%. That was one seed of SmolLM2-135M, with the settings of forkpoint's "
+    "recipe `export`, on 200 problems whose wording and numbers it had not trained on. It was not "
+    "measured on this dataset."
 )
 
 

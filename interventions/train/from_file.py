@@ -175,6 +175,11 @@ class FileData:
             )
         elif self._options.method == "rft":
             notes.append("It raised only the tokens that the file marks in right responses.")
+        if self.validation.problems != self._options.split(self._task)[1].problems:
+            notes.append(
+                "Validation took problems that the file does not hold. An export passes over "
+                "those that the base always or never solves, so their score may be untypical."
+            )
         if self._asked_otherwise:
             notes.append(
                 f"It asks {counted(self._asked_otherwise, 'problem')} with another prompt or "

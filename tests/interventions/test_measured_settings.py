@@ -44,6 +44,6 @@ def test_a_cards_step_names_any_file():
 @pytest.mark.parametrize("format", get_args(Format))
 def test_a_card_quotes_the_manuals_figures_or_says_that_there_are_none(format):
     row = re.search(rf"^\| `{format}`, by (.*)$", MANUAL, re.MULTILINE)
-    figures = re.findall(r"\d+\.\d", measured_gain(format))
+    figures = re.findall(r"\d+\.\d", measured_gain(format).partition("The base's")[0])
     assert bool(row) == bool(figures) == ("No gain" not in measured_gain(format))
     assert all(figure in row[1] for figure in figures)

@@ -54,7 +54,7 @@ def test_training_on_an_export_gives_the_adapter_that_train_gives(
     assert any(tensor.any() for name, tensor in weights(tmp_path / "b").items() if "_B" in name)
     assert read.training_curve.accuracy.equals(direct.training_curve.accuracy)
     assert read.training_data.gated_share.equals(direct.training_data.gated_share)
-    assert "in d.json" in read.findings()[2]
+    assert "in d.json" in read.findings()[2] and "untypical" not in read.findings()[2]
     others = fp.Task([fp.Problem(n, f"And {n}?", "7") for n in "12"], sampled[0].prompt)
     others = others.sampled(max_new_tokens=2)
     fp.train(llama.pair, others, tmp_path / "c", data=tmp_path / "d.json", **QUICK)
