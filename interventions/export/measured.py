@@ -21,6 +21,8 @@ TRL_SETTINGS: dict[Format, tuple[str, ...]] = {
 }
 
 _GAINS: dict[Format, str] = {
+    "reasonmaxxer": "With `train.data`, this format gained 14.9 points of accuracy (95% interval "
+    "11 to 18), which is 47% of GRPO's gain, and less than sft or dpo. Its pass@16 was 76.0%.",
     "sft": "With the card's lines, this format gained 21.5 points of accuracy (95% interval 18 to "
     "25), which is 68% of GRPO's gain. Its pass@16 was 75.5%.",
     "dpo": "With the card's lines, this format gained 28.9 points of accuracy (95% interval 25 to "
