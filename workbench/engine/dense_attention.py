@@ -11,6 +11,8 @@ from .attention import AttentionCall
 Queries = Float[Tensor, "kv_head group query d"]
 Keys = Float[Tensor, "kv_head key d"]
 _BLOCK = 128
+_CUDA_TILE = 32
+"""Every tile of queries in torch's masked attention is a multiple of this."""
 
 
 def attend(
@@ -56,6 +58,10 @@ def _fused(
 ) -> Queries:
     # A group of query heads shares one copy of its keys, through a stride of 0.
     key, value = (t[:, None].expand(-1, query.shape[1], -1, -1) for t in (key, value))
+    if mask is not None and len(mask) > 1 and len(mask) % _CUDA_TILE == 1:
+        # With that stride, torch's CUDA kernel gives a query that is alone in the last tile the
+        # mask's first row (see `bias_strideM` in its kernel_forward.h).
+        key, value = key.contiguous(), value.contiguous()
     return scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, scale=call.scale
     )

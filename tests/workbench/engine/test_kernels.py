@@ -10,12 +10,13 @@ import torch
 from scipy import special, stats
 from scipy.spatial.distance import jensenshannon
 
-from forkpoint.workbench.engine import kernels
+from forkpoint.workbench.engine import dense_attention, kernels
 from forkpoint.workbench.engine.attention import AttentionCall
 from forkpoint.workbench.engine.comparison import Streamed
 from forkpoint.workbench.engine.kv_cache import LayerCache
 from forkpoint.workbench.engine.page_table import PAGE_SIZE
 from forkpoint.workbench.engine.paged_attention import PagedAttention, _Reads
+from forkpoint.workbench.engine.session import cuda_settings
 
 pytest.importorskip("triton")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -137,6 +138,31 @@ def test_rope_is_a_complex_product_and_the_gate_is_silu(dtype, error, angle_rows
     exact = gate.double() / (1 + (-gate.double()).exp()) * up
     fast = kernels.load().swiglu(gate, up)
     torch.testing.assert_close(fast.double(), exact, rtol=2 * error, atol=1e-6)
+
+
+@on_a_gpu_too
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.float16, 4e-3)])
+@pytest.mark.parametrize(("count", "width"), [(1, 64), (64, 64), (65, 64), (129, 128), (33, 256)])
+def test_a_last_query_that_is_alone_in_its_tile_keeps_its_mask(
+    monkeypatch, dtype, error, count, width
+):
+    def as_on_cuda(query, key, value, mask, **options):
+        if key.stride(1) == 0 and len(mask) % (32 if width > 128 else 64) == 1:
+            mask = torch.cat([mask[:-1], mask[:1]])
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, **options)
+
+    if DEVICE == "cpu":
+        monkeypatch.setattr(dense_attention, "scaled_dot_product_attention", as_on_cuda)
+    torch.manual_seed(0)
+    query = torch.randn(2, 3, count, width).to(DEVICE, dtype)
+    key, value = torch.randn(2, 2, count + 5, width).to(DEVICE, dtype)
+    with cuda_settings():
+        call = AttentionCall(0, query, key, value, None, None)
+        output = dense_attention.attend_causally(call, query, key, value)
+    scores = query.double() @ key.double()[:, None].mT / width**0.5
+    weights = scores.exp().tril(5)
+    exact = weights @ value.double()[:, None] / weights.sum(-1, keepdim=True)
+    torch.testing.assert_close(output.double(), exact, atol=error, rtol=0)
 
 
 COMPILE = """
