@@ -101,7 +101,7 @@ def _show_dataset(run: Run, step_id: str | None) -> None:
                 type="tertiary",
             )
     st.caption(_storage_note(run, step_id, stored_now, gate, format))
-    st.caption(_training_note(format))
+    st.caption(_training_note(format, {"gate": str(gate), **draft.selection}))
     with explained():
         show_review(preview)
     offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
@@ -184,12 +184,11 @@ def _offer_download(preview: dataset.Preview) -> None:
         st.caption("Nothing is left to train on. Widen the gate, or choose another format.")
 
 
-def _training_note(format: Format) -> str:
+def _training_note(format: Format, settings: dict[str, Any]) -> str:
+    gain = measured_gain(format, settings)
     if format != "reasonmaxxer":
-        return f"{measured_gain(format)} The card shows how to use the file."
-    return (
-        f"To train on the download, add the step `{training_step('FILE')}`. {measured_gain(format)}"
-    )
+        return f"{gain} The card shows how to use the file."
+    return f"To train on the download, add the step `{training_step('FILE')}`. {gain}"
 
 
 def _storage_note(

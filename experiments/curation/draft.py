@@ -15,6 +15,7 @@ from ...interventions.export.curation import Curation, better_rollouts, correcti
 from ...interventions.export.dataset import write_dataset
 from ...interventions.export.formats import Format
 from ...interventions.export.gating import marked
+from ...interventions.export.measured import SELECTION
 from ...interventions.export.origin import DatasetOrigin
 from ...interventions.export.rows import CorrectionRow, by_reward
 from ...interventions.export.tables import CORRECTIONS, DECISION_EVIDENCE, RULE_MARKS
@@ -129,7 +130,14 @@ class Draft:
             lambda problem: list(problem.messages) or prompt.messages(problem.question),
             is_stored=True,
             rules=self.rules,
+            selection=self.selection,
         )
+
+    @property
+    def selection(self) -> dict[str, Any]:
+        if not self.step_id:
+            return {}
+        return {name: options_of(self.run, self.step_id).get(name) for name in SELECTION}
 
     @cached_property
     def rules(self) -> WrittenRules:

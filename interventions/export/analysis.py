@@ -41,6 +41,7 @@ from .findings import (
 )
 from .formats import DEFAULT_FORMAT, Format
 from .gating import NothingToKeep, gate_shares, require_mixed, rule_marks
+from .measured import SELECTION
 from .selection import select, thinned
 from .tables import GATE_SHARES, RULE_MARKS
 
@@ -121,6 +122,7 @@ class Export(TrainingAnalysis):
                     workspace, table, self.gate, self.verify, self.verify_samples
                 )
             origin = origin_of(workspace.pair, workspace.task)
+            origin.selection = {name: getattr(self, name) for name in SELECTION}
             counts = write_dataset(
                 table, path, self.gate, self.format, origin, evidence, overwrite=True
             )

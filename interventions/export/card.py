@@ -132,7 +132,9 @@ def card(counts: dict[str, Any], dataset: DatasetRows, origin: DatasetOrigin, pa
         )
     if counts["verified"]:
         paragraphs.append(_EVIDENCE_COLUMNS.format_map(words))
-    paragraphs += ["## Measured gain", measured_gain(format)]
+    changes = {"verify": counts["verified"] or None, "edits": counts.get("edits")}
+    settings = {"gate": counts["gate"], **origin.selection, **changes}
+    paragraphs += ["## Measured gain", measured_gain(format, settings)]
     paragraphs += ["## Use", usage(format, dataset, origin, path)]
     return "\n\n".join(paragraphs) + "\n"
 

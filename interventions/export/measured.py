@@ -3,8 +3,10 @@
 docs/exports.md has the method, and the command that repeats each figure.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
+from ...workbench.engine.gate import Gate
 from .formats import Format
 
 BEST_FOR_TRL: dict[str, Any] = {"gate": {"entropy": "p50"}, "max_problems": 400, "keep_shortest": 1}
@@ -29,13 +31,39 @@ _GAINS: dict[Format, str] = {
     "33), which is 91% of GRPO's gain. Its pass@16 was 73.0%.",
 }
 _WHERE = (
-    "The base's was 77.5%. That was one seed of SmolLM2-135M, with the settings of forkpoint's "
-    "recipe `export`, on 200 problems whose wording and numbers it had not trained on. It was not "
-    "measured on this dataset."
+    "The base's was 77.5%. That was one seed of SmolLM2-135M, on 200 problems whose wording and "
+    "numbers it had not trained on. It was not measured on this dataset, but on one with the "
 )
+_MEASURED_WITH: dict[Format, dict[str, Any]] = {
+    "reasonmaxxer": BEST_EXPORT,
+    "sft": BEST_FOR_TRL | {"keep_each": None},
+    "dpo": BEST_FOR_TRL | {"keep_each": None},
+}
+_FEWER_PROBLEMS = {"dpo": " To save time, that dataset was cut to 80 problems."}
+SELECTION = ("max_problems", "keep_shortest", "keep_each")
+"""The options of `export` that choose the rollouts."""
 
 
-def measured_gain(format: Format) -> str:
+def measured_gain(format: Format, settings: Mapping[str, Any] | None = None) -> str:
+    """`settings` are those of a dataset's that are known. Any that differ are named first."""
     if format not in _GAINS:
         return f"No gain has been measured with the format {format}."
-    return f"{_GAINS[format]} {_WHERE}"
+    measured = _MEASURED_WITH[format] | {"gate": str(Gate(**BEST_EXPORT["gate"]))}
+    text = f"{_GAINS[format]} {_WHERE}{_listed(measured)}.{_FEWER_PROBLEMS.get(format, '')}"
+    if others := {k: value for k, value in (settings or {}).items() if value != measured.get(k)}:
+        return f"No gain has been measured with this dataset's {_listed(others)}. {text}"
+    return text
+
+
+def _listed(settings: Mapping[str, Any]) -> str:
+    def spelt(name: str, value: Any) -> str:
+        if name == "edits":
+            return "choices from the app"
+        if name == "verify":
+            return "`verify`"
+        if name == "gate":
+            return f"gate `{value}`"
+        return f"`{name}: {'null' if value is None else value}`"
+
+    *first, last = (spelt(name, value) for name, value in settings.items())
+    return f"{', '.join(first)} and {last}" if first else last

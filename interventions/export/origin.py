@@ -28,6 +28,8 @@ class DatasetOrigin:
     """Whether the problems are those of a run's table, which has none of their other columns."""
     rules: WrittenRules = field(default_factory=WrittenRules)
     """For a gate on meaning."""
+    selection: Mapping[str, Any] = field(default_factory=dict)
+    """The options that chose the rollouts, if a step did."""
 
     @cached_property
     def tokenizer(self) -> Any:

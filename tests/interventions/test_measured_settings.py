@@ -7,6 +7,8 @@ from typing import get_args
 import pytest
 import yaml
 
+import forkpoint as fp
+from forkpoint.experiments.curation.exporting import export_run
 from forkpoint.experiments.recipes import recipe_names, recipe_text
 from forkpoint.interventions.export.formats import Format
 from forkpoint.interventions.export.measured import (
@@ -47,3 +49,17 @@ def test_a_card_quotes_the_manuals_figures_or_says_that_there_are_none(format):
     figures = re.findall(r"\d+\.\d", measured_gain(format).partition("The base's")[0])
     assert bool(row) == bool(figures) == ("No gain" not in measured_gain(format))
     assert all(figure in row[1] for figure in figures)
+
+
+def test_a_card_names_the_settings_that_its_gain_was_not_measured_with(write_config, tmp_path):
+    steps = [{"export": {"id": "best", **BEST_EXPORT}}, {"export": {"id": "plain"}}]
+    run = fp.run(write_config(tmp_path, steps=steps), tmp_path / "run")
+    export_run(run, tmp_path / "d.json", "best", {"format": "sft"}, overwrite=False)
+    cards = [*sorted(run.folder.glob("exports/*.md")), tmp_path / "d.json.md"]
+    best, plain, sft = (card.read_text().partition("## Measured gain\n\n")[2] for card in cards)
+    assert best.startswith("With `train.data`")
+    assert plain.startswith(
+        "No gain has been measured with this dataset's gate `entropy>p70`, `max_problems: 50`, "
+        "`keep_shortest: 0.8` and `keep_each: null`. "
+    )
+    assert sft.startswith("No gain has been measured with this dataset's `keep_each: 2`. ")
