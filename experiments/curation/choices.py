@@ -16,9 +16,7 @@ from ...workbench.core.values import Value
 from ...workbench.engine.gate import Gate
 from ...workbench.stats.authorship import written_mask
 from ...workbench.storage.files import atomic, unwritable
-from ...workbench.storage.run import Run
-
-CHOICES = "choices.json"
+from ...workbench.storage.run import CHOICES, Run
 
 
 class ExportOverrides(Value):

@@ -11,10 +11,10 @@ from ...interventions.export.containers import require_free
 from ...interventions.export.gating import gate_shares
 from ...interventions.export.tables import CORRECTIONS
 from ...workbench.core.errors import InputError, suggest
-from ...workbench.storage.run import LIVE, RECORD, Run
+from ...workbench.storage.run import CHOICES, LIVE, RECORD, Run
 from ..config import parse_without_code
 from ..runner import execute
-from .choices import CHOICES, DatasetChoices, ExportOverrides
+from .choices import DatasetChoices, ExportOverrides
 from .draft import Draft
 
 

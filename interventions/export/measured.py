@@ -48,7 +48,7 @@ def measured_gain(format: Format, settings: Mapping[str, Any] | None = None) -> 
     """`settings` are those of a dataset's that are known. Any that differ are named first."""
     if format not in _GAINS:
         return f"No gain has been measured with the format {format}."
-    measured = _MEASURED_WITH[format] | {"gate": str(Gate(**BEST_EXPORT["gate"]))}
+    measured = _MEASURED_WITH[format] | {"gate": str(Gate.model_validate(BEST_EXPORT["gate"]))}
     text = f"{_GAINS[format]} {_WHERE}{_listed(measured)}.{_FEWER_PROBLEMS.get(format, '')}"
     if others := {k: value for k, value in (settings or {}).items() if value != measured.get(k)}:
         return f"No gain has been measured with this dataset's {_listed(others)}. {text}"

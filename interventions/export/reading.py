@@ -55,6 +55,11 @@ def count_problems(path: Path) -> int:
     return len({str(row.fields.get("problem_id", row.place)) for row in _rows(path)})
 
 
+def require_trainable(format: str, subject: str) -> None:
+    if reason := _NOT_FOR_TRAINING.get(format):
+        raise InputError(f"{subject} is in the format {format}, {reason}. {_EXPORT_AGAIN}")
+
+
 def _rows(path: Path) -> Iterator[Row]:
     dependencies.on_path(path)
     if (path / "state.json").is_file():
@@ -72,8 +77,7 @@ def _format_of(row: Row) -> Format:
         raise InputError(
             f"{row.place} is no row of an export: its fields are {row.names}. {_EXPORT_AGAIN}"
         )
-    if reason := _NOT_FOR_TRAINING.get(format):
-        raise InputError(f"{row.place} is in the format {format}, {reason}. {_EXPORT_AGAIN}")
+    require_trainable(format, row.place)
     return format
 
 

@@ -96,7 +96,8 @@ class CheckpointFolder:
         """Copy the best adapter to `out`, with its card."""
         costs = result.training_costs
         spent = costs.seconds.sum(), int(costs.tokens.sum()), result.sampled_tokens
-        provenance = json.dumps(Provenance(questions, *spent)._asdict())
+        from_file = bool(result.training_data["data"].notna().any())
+        provenance = json.dumps(Provenance(questions, *spent, from_file)._asdict())
         texts, best = {PROVENANCE: provenance, "README.md": result.card(base)}, self.best_adapter()
         # None lands until all are written, so a full disk leaves an earlier adapter as it was.
         with ExitStack() as files:

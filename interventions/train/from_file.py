@@ -5,6 +5,7 @@
 3. Validate on the step's problems that the file does not hold.
 """
 
+import json
 import re
 from collections.abc import Sequence, Set
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, ValidationInfo
 
+from ...workbench.core import dependencies
 from ...workbench.core.errors import InputError, counted
 from ...workbench.core.values import beside_config
 from ...workbench.data.matching import QuestionIndex
@@ -22,9 +24,10 @@ from ...workbench.data.problem import Problem
 from ...workbench.data.problems import question_key
 from ...workbench.data.task import Task
 from ...workbench.rollouts.clean_split import repeats_warning
+from ...workbench.storage.run import CHOICES
 from ..export.analysis import planned_exports
 from ..export.gating import NothingToKeep
-from ..export.reading import count_problems, read_export
+from ..export.reading import count_problems, read_export, require_trainable
 from ..export.rows import CorrectionRow, all_ids, written_tokens
 from .examples import correction_examples
 from .options import TrainOptions, questions_of
@@ -76,6 +79,8 @@ def check_data(source: str, workspace: "Workspace", options: TrainOptions) -> No
     path = _path_of(source, workspace)
     if path not in planned_exports(workspace).values():
         FileData(source, workspace, options).training_set()
+    else:  # A step's file is named ID.FORMAT.CONTAINER, and may be hours from being written.
+        require_trainable(path.suffixes[-2].removeprefix("."), "The export that `data` names")
 
 
 def pilot_factor(source: str | None, epochs: float) -> float | None:
@@ -88,7 +93,7 @@ def pilot_factor(source: str | None, epochs: float) -> float | None:
 def data_warnings(source: str, workspace: "Workspace", options: TrainOptions) -> list[str]:
     """Of near repeats. An export that has yet to run gives its own."""
     if _path_of(source, workspace) in planned_exports(workspace).values():
-        return []
+        return _choices_warning(_path_of(source, workspace), workspace.store.folder)
     file = FileData(source, workspace, options)
     kinds = {"evaluation": workspace.setting.reserved, "validation": file.validation.problems}
     return [
@@ -96,6 +101,22 @@ def data_warnings(source: str, workspace: "Workspace", options: TrainOptions) ->
         for kind, problems in kinds.items()
         for warning in repeats_warning(near_repeats(problems, file.problems), len(problems), kind)
     ]
+
+
+def _choices_warning(export: Path, run: Path) -> list[str]:
+    step_id = export.name.rsplit(".", 2)[0]
+    dependencies.on_path(path := run / CHOICES)
+    try:
+        choices = json.loads(path.read_bytes())
+        is_curated = choices.get("edits") or choices.get("settings", {}).get(step_id)
+    except (OSError, ValueError, AttributeError):  # The app says so if it is damaged.
+        return []
+    warning = (
+        f"Training on the step '{step_id}' does not use the choices that were made in the app. To "
+        f"train on those, write them with `forkpoint export RUN --step {step_id} --out FILE`, and "
+        "give that file as `data`."
+    )
+    return [warning] if is_curated else []
 
 
 class FileData:
@@ -168,6 +189,13 @@ class FileData:
         notes = []
         if listed := "; ".join(f"{count:,} {why}" for why, count in reasons.items() if count):
             notes.append(f"Left out of its {counted(self._in_file, 'problem')}: {listed}.")
+        rollouts = (row for entry in self._kept for row in entry.rollouts)
+        if contrary := sum(map(_contradicts_its_verdict, rollouts)):
+            column = "`advantage`" if self._options.method == "reasonmaxxer" else "the verdict"
+            notes.append(
+                f"In {counted(contrary, 'row')}, the sign of `advantage` contradicts the verdict. "
+                f"This method goes by {column}."
+            )
         if self._format in ("dpo", "kto"):
             notes.append(
                 f"Every token of a continuation was raised or lowered. That is not "
@@ -246,6 +274,11 @@ def _by_question(
     order = {(problem.id, problem.question): n for n, problem in enumerate(task.problems)}
     names = sorted(grouped, key=lambda name: (order.get(name, len(order)), name))
     return [grouped[name] for name in names], asked_otherwise
+
+
+def _contradicts_its_verdict(row: CorrectionRow) -> bool:
+    """As when someone has mended a row's `correct`, and left its advantage."""
+    return row["better"] is not None and row["advantage"] * (1 if row["better"] else -1) < 0
 
 
 def _without(problems: list[_FileProblem], keys: Set[str]) -> list[_FileProblem]:

@@ -7,8 +7,10 @@
 4. Pool the models that differ only in their seed (`seeds.py`).
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import pandas as pd
@@ -17,7 +19,9 @@ from pydantic import BeforeValidator, Field, field_validator
 from ...workbench.analysis import Analysis
 from ...workbench.core.errors import InputError, suggest
 from ...workbench.core.values import listed
+from ...workbench.data.matching import QuestionIndex
 from ...workbench.data.problems import ProblemSource, question_key
+from ...workbench.data.seen_problems import seen_by
 from ...workbench.data.task import Task
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
@@ -32,7 +36,7 @@ from ..gain_sources.pass_at_k import chance_of_passing, default_ks
 from . import findings
 from .repeats import add_clean_scores, clean_findings, repeats_in, with_clean_seeds
 from .result import CompareResult, PooledResult
-from .seeds import seeds_table
+from .seeds import copies_note, seeds_table
 from .tables import COMPARISON, COMPARISON_AT_K, COMPARISON_SEEDS
 
 if TYPE_CHECKING:
@@ -92,7 +96,7 @@ class Compare(Analysis):
             if name in ("rl", *self.further_models) and (
                 provenance := Provenance.of(member.folder)
             ):
-                _require_unseen(workspace.task, name, provenance)
+                _require_unseen(workspace.task, name, provenance, member.folder)
 
     def run(self, workspace: "Workspace") -> CompareResult | PooledResult:
         from .agreement import agreement, top_tokens
@@ -151,10 +155,15 @@ class Compare(Analysis):
         rows = result.comparison.to_dict("records")
         first_trained = next(row for row in rows if row["model"] in self.models)
         setting = findings.setting(result)
+        made = {
+            name: Provenance.of(workspace.pair.members[name].folder) for name in self.further_models
+        }
+        on_files = [name for name, how in made.items() if how and how.from_file]
         return Outcome(
             findings=[
                 setting,
                 *(findings.performance(row, result.rollouts) for row in rows),
+                *findings.file_costs(on_files),
                 *clean_findings(result.comparison),
                 *findings.pass_at_k(result, workspace.task.grading),
                 *(findings.likeness(row) for row in rows if row["decisions"]),
@@ -188,11 +197,19 @@ def compare(
             f"`seeds` lists '{unknown[0]}', which `models` does not name. "
             + suggest(unknown[0], models)
         )
-    return step.apply(pair, task)
+    result = step.apply(pair, task)
+    for pooled in step.seeds.values():
+        if note := copies_note(pooled, result.rollouts):
+            warnings.warn(note, stacklevel=2)
+    return result
 
 
-def _require_unseen(task: Task, model: str, provenance: Provenance) -> None:
+def _require_unseen(task: Task, model: str, provenance: Provenance, folder: Path) -> None:
     seen = set(provenance.questions)
+    if provenance.from_file:  # Of a question that it could not make out, it kept the whole prompt.
+        prompts = [problem.question for problem in seen_by(folder) if problem.answer is None]
+        asked = filter(None, map(QuestionIndex(task.problems).within, prompts))
+        seen |= {question_key(matches[-1].problem.question) for matches in asked}
     if overlap := [problem for problem in task.problems if question_key(problem.question) in seen]:
         raise InputError(
             f"The model '{model}' was trained or validated on {len(overlap):,} of these "

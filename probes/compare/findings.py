@@ -16,6 +16,7 @@ from ...workbench.grading.grader import Grading
 from ...workbench.stats.intervals import Estimate
 from .repeats import clean_findings
 from .result import CompareResult, PooledResult
+from .seeds import copies_note
 
 
 def setting(result: CompareResult) -> str:
@@ -50,23 +51,27 @@ def with_seeds(by_model: Outcome, result: PooledResult) -> Outcome:
     )
     lead = first | {"model": first["method"], "problems": result.comparison.problems.iloc[0]}
     gain = headline(lead, as_one)
+    copies = {row["method"]: copies_note(row["models"], rollouts) for row in rows}
+    seeds = f"{len(first['models'])} seeds" + " that do not all differ" * bool(
+        copies[first["method"]]
+    )
     return replace(
         by_model,
         findings=[
             setting,
-            *(_pooled(row, first["method"], measure) for row in rows),
+            *(_pooled(row, first["method"], measure, copies[row["method"]]) for row in rows),
             *clean_findings(result.comparison_seeds),
             *details,
         ],
         summary=dict(by_model.summary)
         | {"methods": [row | {"models": [*row["models"]]} for row in rows]},
-        headline=gain and f"over {len(first['models'])} seeds, {gain}",
+        headline=gain and f"over {seeds}, {gain}",
         highlights=[highlight(lead, as_one)],
         charts=result.charts(),
     )
 
 
-def _pooled(row: dict[Any, Any], first: str, measure: Measure) -> str:
+def _pooled(row: dict[Any, Any], first: str, measure: Measure, copies: str) -> str:
     name = f"Over {len(row['models'])} seeds, '{row['method']}'"
     if pd.isna(row["accuracy"]):
         return f"{name} has no graded response."
@@ -78,7 +83,8 @@ def _pooled(row: dict[Any, Any], first: str, measure: Measure) -> str:
         )
     if row["k"] > 1 and pd.notna(row["passed"]):
         text += f" Its pass@{row['k']} is {Estimate.of(row, 'passed').percent()}."
-    return f"{text} The intervals cover problems and seeds.{_cost(row, 'The mean seed')}"
+    coverage = copies or "The intervals cover problems and seeds."
+    return f"{text} {coverage}{_cost(row, 'The mean seed')}"
 
 
 def _standing(row: dict[Any, Any], measure: Measure) -> str:
@@ -100,6 +106,13 @@ def _cost(row: dict[Any, Any], subject: str) -> str:
     if pd.notna(row["sampled_tokens"]):
         deeds.append(f"sampled {row['sampled_tokens']:,.0f} tokens")
     return f" {subject} {', and '.join(deeds)}." if deeds else ""
+
+
+def file_costs(models: list[str]) -> list[str]:
+    """For the models that were trained on an exported file."""
+    names = ", ".join(f"'{name}'" for name in models)
+    text = f"The cost of {names} leaves out sampling and scoring, which made the exported file."
+    return [text] if models else []
 
 
 def pass_at_k(result: CompareResult, grading: Grading) -> list[str]:

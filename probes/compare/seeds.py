@@ -80,6 +80,22 @@ def seeds_table(
     return make_table(COMPARISON_SEEDS, rows)
 
 
+def copies_note(models: Sequence[str], rollouts: pd.DataFrame) -> str:
+    """Empty unless two of a method's models wrote the same, as two trainings of one seed do."""
+    first_to_write: dict[Any, str] = {}
+    for model in models:
+        responses = rollouts[rollouts.policy == model]
+        written = frozenset(
+            zip(responses.problem_id, responses.sample_index, responses.text, strict=True)
+        )
+        if (first := first_to_write.setdefault(written, model)) != model:
+            return (
+                f"'{first}' and '{model}' wrote the very same responses, so the intervals may not "
+                "cover seeds. Give each training a `sampling.seed` of its own."
+            )
+    return ""
+
+
 def _passed(rollouts: pd.DataFrame, k: int) -> Estimate:
     """pass@k, within each model: two seeds' responses are not tries of one model."""
     counts = rollouts.groupby(["policy", "problem_id"]).correct.agg(["sum", "count"])

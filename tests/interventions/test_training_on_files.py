@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import forkpoint as fp
 from forkpoint.app.views import reproduction
+from forkpoint.experiments.curation import choices
 from forkpoint.interventions.export.gating import gated
 from forkpoint.interventions.export.measured import BEST_EXPORT, BEST_TRAINING
 from forkpoint.interventions.export.reading import read_export
@@ -55,9 +56,15 @@ def test_training_on_an_export_gives_the_adapter_that_train_gives(
     assert read.training_curve.accuracy.equals(direct.training_curve.accuracy)
     assert read.training_data.gated_share.equals(direct.training_data.gated_share)
     assert "in d.json" in read.findings()[2] and "untypical" not in read.findings()[2]
-    others = fp.Task([fp.Problem(n, f"And {n}?", "7") for n in "12"], sampled[0].prompt)
+
+
+@pytest.mark.parametrize("template", ["Q: {question}\nA:", "Say: {question}"])
+def test_a_comparison_refuses_a_files_problems_whatever_the_trainings_prompt(
+    llama, sampled, exported, tmp_path, template
+):
+    others = fp.Task([fp.Problem(n, f"And {n}?", "7") for n in "12"], fp.Prompt(template=template))
     others = others.sampled(max_new_tokens=2)
-    fp.train(llama.pair, others, tmp_path / "c", data=tmp_path / "d.json", **QUICK)
+    fp.train(llama.pair, others, tmp_path / "c", data=exported("d.json"), **QUICK)
     with pytest.raises(fp.InputError, match="was trained or validated on"):
         fp.compare(llama.pair, sampled[0], {"trained": tmp_path / "c"})
 
@@ -148,6 +155,40 @@ def test_a_step_trains_on_an_earlier_steps_export_or_on_its_file(write_config, t
     torch.testing.assert_close(*adapters)
     assert first.table("training_data").equals(second.table("training_data"))
     assert "id: made" in reproduction.config_text(first, ["train"])
+
+
+def test_a_run_says_what_training_on_a_step_leaves_out(write_config, tmp_path):
+    tiny.write_lines(tmp_path / "test.jsonl", [{"question": "And 1?", "answer": "7"}])
+    steps = [
+        "export",
+        {"train": {"data": "export", **QUICK}},
+        {"compare": {"problems": "test.jsonl"}},
+    ]
+    run = fp.run(config := write_config(tmp_path, steps=steps), tmp_path / "run")
+    assert "The cost of 'train' leaves out sampling" in " ".join(run.steps[-1]["findings"])
+    assert "in the app" not in " ".join(run.record["warnings"])
+    choices.choose(run, "export", gate=GATE)
+    assert "made in the app" in " ".join(fp.run(config, run.folder).record["warnings"])
+
+
+def test_a_step_that_holds_no_responses_is_refused_before_it_runs(
+    write_config, tmp_path, no_models
+):
+    steps = [{"export": {"format": "verl"}}, {"train": {"data": "export"}}]
+    with pytest.raises(fp.InputError, match="in the format verl"):
+        fp.run(write_config(tmp_path, steps=steps), tmp_path / "run")
+
+
+def test_a_verdict_that_was_changed_without_its_advantage_is_counted(llama, sampled, exported):
+    def notes():
+        file = FileData(str(path), Workspace(llama.pair, sampled[0]), TrainOptions(**QUICK))
+        return file.training_set().counts["data_notes"]
+
+    path = exported("d.jsonl")
+    assert "contradicts" not in notes()
+    first, *rows = map(json.loads, path.read_text().splitlines())
+    tiny.write_lines(path, [first | {"correct": not first["correct"]}, *rows])
+    assert "In 1 row, the sign of `advantage` contradicts" in notes()
 
 
 @pytest.mark.parametrize(

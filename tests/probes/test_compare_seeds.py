@@ -40,7 +40,8 @@ def test_a_step_pools_its_models_as_the_function_does(llama, make_task, write_co
     seeds = {"mixed": ["a", "b"], "copies": ["a", "c"]}
     questions, settings = [f"Is {n}?" for n in range(21)], {"samples": 2, "max_new_tokens": 1}
     task = make_task(questions=questions, grading=cases.BY_PARITY, stop=(), **settings)
-    result = fp.compare(llama.pair, task, models, seeds=seeds)
+    with pytest.warns(UserWarning, match="'a' and 'c' wrote the very same"):
+        result = fp.compare(llama.pair, task, models, seeds=seeds)
     each, table = result.comparison.set_index("model"), result.comparison_seeds.set_index("method")
     assert each.gain["a"] != 0 and table.gain["mixed"] == pytest.approx(each.gain["a"] / 2)
     assert table.over_first["copies"] == pytest.approx(each.gain["a"] / 2)
@@ -61,6 +62,8 @@ def test_a_step_pools_its_models_as_the_function_does(llama, make_task, write_co
     stored = run.table("comparison_seeds")[result.comparison_seeds.columns]
     pd.testing.assert_frame_equal(stored, result.comparison_seeds)
     assert run.steps[0]["findings"][1].startswith("Over 2 seeds, 'mixed'")
+    mixed, copies = run.steps[0]["findings"][1:3]
+    assert "cover problems and seeds" in mixed and "may not cover seeds" in copies
     assert "Gain of each method" in fp.figures(run, "compare")
 
 

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 RECORD = "run.json"
 JOB = ".job"
 """Where the app keeps the state of the work that it started."""
+CHOICES = "choices.json"
 LIVE = "live"
 """Holds a small run for each fork, trace, lens and prompt that was asked for in the app."""
 

@@ -16,6 +16,8 @@ class Provenance(NamedTuple):
     tokens: int | None
     sampled_tokens: int | None = None
     """Those of `tokens` that a model wrote, in validation too, if it trained in `rounds`."""
+    from_file: bool = False
+    """Whether it was trained on an exported file, whose making the costs leave out."""
 
     @classmethod
     def of(cls, folder: Path) -> "Provenance | None":
