@@ -76,6 +76,12 @@ def _of_step(
         yield _row(step, device, "float32", 0, working, room(device))
         return
 
+    if step._unloads_further_models():
+        sizes = placement.weight_bytes(pair, models, places, dtype)
+        further = sorted(set(step.further_models) - {"base", "rl"}, key=lambda m: (-sizes[m], m))
+        largest_on = {tuple(places[name]): name for name in reversed(further)}.values()
+        models = {r: m for r, m in models.items() if r not in further or r in largest_on}
+
     def held(sizes: Mapping[str, float]) -> dict[str, float]:
         return placement.by_device(sizes, places, pair.one_at_a_time)
 

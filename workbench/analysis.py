@@ -173,6 +173,10 @@ class Analysis(Value):
     def adapted_pair(self, pair: "ModelPair") -> "ModelPair":
         return pair
 
+    def _unloads_further_models(self) -> bool:
+        """Whether it frees each of its `further_models` before it loads the next."""
+        return False
+
     def _warnings(self, workspace: "Workspace") -> list[str]:
         """What the user should know before the work starts. No model may be loaded."""
         return []

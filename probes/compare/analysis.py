@@ -143,6 +143,9 @@ class Compare(Analysis):
         repeats = repeats_in(workspace, self.trained_on)
         return clean_split.repeats_warning(repeats, len(workspace.task.problems), "evaluation")
 
+    def _unloads_further_models(self) -> bool:
+        return True
+
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return roles
 

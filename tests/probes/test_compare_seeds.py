@@ -74,3 +74,13 @@ def test_a_step_pools_its_models_as_the_function_does(llama, make_task, write_co
 def test_seeds_that_cannot_be_pooled_are_refused(llama, make_task, listed, message):
     with pytest.raises(fp.InputError, match=message):
         fp.compare(llama.pair, make_task(), {"a": llama.folder / "rl"}, seeds={"method": listed})
+
+
+def test_more_seeds_need_no_more_memory(write_config, tmp_path):
+    def needed(seeds):
+        trainings = [{"train": {"id": f"seed_{seed}"}} for seed in range(seeds)]
+        return fp.estimate_memory(write_config(tmp_path, steps=[*trainings, "compare"]))
+
+    training, comparison = needed(1)
+    assert needed(5)[-1] == comparison
+    assert comparison["weights_bytes"] == 1.5 * training["weights_bytes"]
