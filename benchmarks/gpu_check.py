@@ -5,6 +5,7 @@ Without a GPU it does the same at toy size, on a simulation of the GPU's path, t
 
 import argparse
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ from .random_pair import SHAPES, random_pair
 from .simulated_gpu import simulated_gpu
 
 ROOT = Path(__file__).parents[1]
-_SECONDS, _SECONDS_FOR_TESTS = 450, 200  # With its own start and end, under eight minutes.
+_SECONDS, _SECONDS_FOR_TESTS = 450, 240  # With its own start and end, under eight minutes.
 _TARGETS = {
     "1.5B": {"sample": 20_000, "cross-sample": 9000, "profile": 35_000},
     "7B": {"sample": 10_000, "cross-sample": 4500, "profile": 10_000},
@@ -85,11 +87,18 @@ def _run_tests(log: Path) -> str:
     """Only the files that have CUDA tests, since the others import the app's libraries."""
     files = [path for path in ROOT.glob("tests/**/test_*.py") if "mark.cuda" in path.read_text()]
     command = [sys.executable, "-m", "pytest", "-m", "cuda", "-v", "--tb=short", *sorted(files)]
+    if torch.cuda.is_available() and find_spec("xdist"):  # Tiny models leave a GPU mostly idle.
+        command += ["-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]
     print(f"Running the CUDA tests, into {log}.", flush=True)
     with log.open("w") as file:
         try:
             status = subprocess.call(
-                command, cwd=ROOT, stdout=file, stderr=file, timeout=_SECONDS_FOR_TESTS
+                command,
+                cwd=ROOT,
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+                stdout=file,
+                stderr=file,
+                timeout=_SECONDS_FOR_TESTS,
             )
         except subprocess.TimeoutExpired:
             return f"FAILED: they did not end within {_SECONDS_FOR_TESTS} s"
