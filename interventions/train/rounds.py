@@ -105,12 +105,15 @@ def _round_data(
     rollouts, cost = timed(with_adapter, "sampling", key, lambda: sampler[Policy(name)])
     scorer = partial(_adapter_scores, with_adapter, name)
     try:
-        return rollouts, training_set_of(rollouts, cost, scorer, workspace, options)
+        data = training_set_of(rollouts, cost, scorer, workspace, options)
     except NothingToKeep:
         counts = sampling_counts(rollouts, options) | {"problems": 0, "rollouts": 0}
         return rollouts, TrainingSet([], counts, [cost])
     finally:
         pair.unload(name)
+    if gate := data.counts.get("gate"):
+        data.counts["gate"] = gate.replace("base entropy", "the trained model's entropy")
+    return rollouts, data
 
 
 def _adapter_scores(

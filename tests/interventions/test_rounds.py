@@ -20,7 +20,7 @@ from forkpoint.interventions.train import history, rounds, trainer
 from forkpoint.interventions.train.filters import accepted, always_solved
 from forkpoint.workbench.pair import pool
 
-QUICK = {"learning_rate": 1e-2, "rank": 4, "gate": {"random": 1}, "problems_per_step": 4}
+QUICK = {"learning_rate": 1e-2, "rank": 4, "gate": {"entropy": 0}, "problems_per_step": 4}
 WEIGHTS = "adapter_model.safetensors"
 
 
@@ -85,6 +85,7 @@ def test_the_cost_counts_every_token_that_was_sampled(trained):
     assert step["summary"]["tokens_sampled"] == tokens == data.sampled_rollouts.sum() + 3 * 8 * 2
     assert curve["round"].tolist() == [0, 1, 2] and curve.steps_done.is_monotonic_increasing
     assert "not purely offline" in " ".join(step["findings"])
+    assert data.gate.str.contains("base").tolist() == [True, False]
     assert "offline" not in " ".join(run.steps[0]["findings"])
 
 
