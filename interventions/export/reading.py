@@ -1,6 +1,7 @@
 """An exported file, read back as gated rollouts. Its columns tell its format."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _NOT_FOR_TRAINING = {
     "decisions": "which is for reading, and has no whole responses",
     "verl": "which has no responses, and can stand as `problems`",
 }
+_PRINTED_ARRAY = re.compile(r"\[\s*-?\d+\s+-?\d")
 _EXPORT_AGAIN = "Export as reasonmaxxer, sft, dpo or kto."
 
 
@@ -178,6 +180,17 @@ def _whole_numbers(row: Row, name: str) -> list[int]:
             raise TypeError
         return [value if type(value) is int else _whole(value) for value in values]
 
+    given = row.fields.get(name)
+    if isinstance(given, dict):
+        raise InputError(
+            f"In {row.place}, `{name}` holds a whole column, as pandas' `to_json` writes by "
+            'default. Save the file with `orient="records", lines=True`.'
+        )
+    if isinstance(given, str) and _PRINTED_ARRAY.match(given):
+        raise InputError(
+            f"In {row.place}, `{name}` is an array as NumPy prints it, which leaves out the middle "
+            "of a long one. Save the file as JSONL or Parquet."
+        )
     return _field(row, name, read, "a list of whole numbers")
 
 

@@ -127,7 +127,8 @@ class FileData:
         self._task, reserved = workspace.task, workspace.setting.reserved
         if not self._path.exists() and self._path in planned_exports(workspace).values():
             raise InputError(
-                f"The export that `data` names wrote no {self._path.name}. Its findings say why."
+                "The export that `data` names found nothing to keep, and wrote no "
+                f"{self._path.name}. Run `forkpoint show` on this run to see what to change."
             )
         self._format, rollouts = read_export(self._path, workspace.pair.tokenizer)
         if (longest := max(len(all_ids(row)) for row in rollouts)) > workspace.pair.context_length:

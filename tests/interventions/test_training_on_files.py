@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
@@ -227,3 +228,17 @@ def test_what_cannot_be_trained_on_is_refused_before_a_model_loads(
     options = {"data": exported("d.jsonl", format)} | QUICK | options
     with pytest.raises(fp.InputError, match=message):
         fp.train(llama.pair, sampled[0], tmp_path / "out", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "cause"),
+    [
+        ("data.json", "to_json", "holds a whole column"),
+        ("data.csv", "to_csv", "as NumPy prints it"),
+    ],
+)
+def test_what_pandas_writes_by_default_is_refused_by_its_cause(tmp_path, name, write, cause):
+    ids = [np.array([5, 160, 7]), np.array([8, 9, 10])]
+    getattr(pd.DataFrame({"input_ids": ids, "labels": ids}), write)(tmp_path / name)
+    with pytest.raises(fp.InputError, match=cause):
+        read_export(tmp_path / name, tiny.tokenizer())
