@@ -93,7 +93,7 @@ def test_the_finding_names_the_operator_and_shows_a_response_that_it_mends(write
     assert groups.share[["operators", "openers", "First Letter"]].tolist() == [0.5] * 3
     assert groups.substitutions["operators"] == "'+' → '-'"
     assert groups.recovery["all of them"] == 1 and np.isnan(groups.rate_rl["minus for plus"])
-    assert "where JS > 0.01. Replacing as many tokens at random" in run.takeaways[1]
+    assert "where JS > 0.01. Replacing as many tokens, chosen at random" in run.takeaways[1]
     rl = run.table("rollouts", step="profile")
     assert groups.rate_rl["operators"] == 1000 * len(rl) / rl.token_ids.map(len).sum()
     _, matched = run.table("behaviour_controls").to_dict("records")
