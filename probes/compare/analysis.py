@@ -37,13 +37,11 @@ from . import findings
 from .repeats import add_clean_scores, clean_findings, repeats_in, with_clean_seeds
 from .result import CompareResult, PooledResult
 from .seeds import copies_note, seeds_table
-from .tables import COMPARISON, COMPARISON_AT_K, COMPARISON_SEEDS
+from .tables import COMPARISON, COMPARISON_AT_K, COMPARISON_SEEDS, COSTS
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair, ModelSource
     from ...workbench.workspace import Workspace
-
-_COSTS = ("seconds", "tokens", "sampled_tokens")
 
 
 class Compare(Analysis):
@@ -107,13 +105,13 @@ class Compare(Analysis):
         has_rl = "rl" in pair.members
         if has_rl:
             rl = sampler[pair.alone("rl")]
-            rows["rl"] = _scores(rl, base) | {name: getattr(self, f"rl_{name}") for name in _COSTS}
+            rows["rl"] = _scores(rl, base) | {name: getattr(self, f"rl_{name}") for name in COSTS}
             base_tops, rl_tops = top_tokens(workspace, "base", rl), top_tokens(workspace, "rl", rl)
         for name in self.further_models:
             rollouts = sampler[pair.alone(name)]
             row = rows[name] = _scores(rollouts, base)
             if provenance := Provenance.of(pair.members[name].folder):
-                row |= {cost: getattr(provenance, cost) for cost in _COSTS}
+                row |= {cost: getattr(provenance, cost) for cost in COSTS}
             if has_rl:
                 row |= scores.gain(rl, rollouts).columns("over_rl")
                 row |= scores.recovery(rollouts, base, rl).columns("recovery")
@@ -121,7 +119,8 @@ class Compare(Analysis):
             pair.unload(name)  # So that any number of them fit.
 
         repeats = repeats_in(workspace, self.trained_on)
-        add_clean_scores(rows, {name: sampler[pair.alone(name)] for name in rows}, repeats)
+        by_model = {name: sampler[pair.alone(name)] for name in rows}
+        add_clean_scores(rows, by_model, repeats)
         if repeats:
             workspace.save(clean_split.NEAR_REPEATS, clean_split.repeats_table(repeats))
         samples = workspace.task.sampling.samples
@@ -133,7 +132,6 @@ class Compare(Analysis):
         workspace.save(COMPARISON_AT_K, at_k := make_table(COMPARISON_AT_K, curves))
         if not self.seeds:
             return CompareResult(comparison, at_k, sampler.all_rollouts())
-        by_model = {name: sampler[pair.alone(name)] for name in rows}
         pool = partial(seeds_table, self.seeds, comparison=comparison, samples=samples)
         by_method = with_clean_seeds(pool, by_model, repeats)
         workspace.save(COMPARISON_SEEDS, by_method)

@@ -16,7 +16,7 @@ from ...workbench.stats import scores
 from ...workbench.stats.intervals import Estimate, student
 from ...workbench.storage.tables import make_table
 from ..gain_sources.pass_at_k import chance_of_passing
-from .tables import COMPARISON_SEEDS
+from .tables import COMPARISON_SEEDS, COSTS
 
 Seeds = Sequence[pd.DataFrame]
 """The rollouts of each seed's model."""
@@ -68,7 +68,7 @@ def seeds_table(
             "k": samples,
             **_share(pooled(lambda trained: _passed(trained, samples), seeds)).columns("passed"),
         }
-        for cost in ("seconds", "tokens", "sampled_tokens"):
+        for cost in COSTS:
             row[cost] = each[cost].astype(float).mean(skipna=False)
         if rl is not None:
             row |= pooled(lambda trained: scores.gain(rl, trained), seeds).columns("over_rl")

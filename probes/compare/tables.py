@@ -4,6 +4,8 @@ from ...workbench.rollouts.clean_split import CLEAN_COLUMNS
 from ...workbench.storage import columns
 from ...workbench.storage.tables import declare
 
+COSTS = ("seconds", "tokens", "sampled_tokens")
+"""The columns that say what making a model took."""
 COMPARISON = declare(
     "comparison",
     columns.text("model"),

@@ -1,7 +1,7 @@
 """Two models' next-token distributions side by side, from their logits.
 
 The plain way makes each distribution whole. On a GPU, a kernel reads the logits twice and keeps a
-few sums, which moves a tenth of the bytes.
+few sums.
 """
 
 from abc import ABC, abstractmethod
