@@ -23,6 +23,7 @@ from ..views import dataset, markup, reproduction, topics
 from . import parts
 from .export_review import offer_adding, show_review
 from .gate_picker import pick_gate
+from .missing_steps import offer_more, show_missing
 from .notices import attempt, explained
 
 _FORMATS = {
@@ -46,7 +47,7 @@ def show_export(run: Run) -> None:
         _show_dataset(run, entry["id"] if entry else None)
     if entry and not any(other["name"] == "export" for other in entries):
         _show_dataset(run, None)
-    parts.offer_more(run, {"correction dataset": export_step()})
+    offer_more(run, {"correction dataset": export_step()})
 
 
 def _show_dataset(run: Run, step_id: str | None) -> None:
@@ -118,7 +119,7 @@ def _offer_rl_gates(run: Run, export: Export) -> None:
         title = "Not in this dataset: gates on JS, KL, log-ratio and disagreement"
         with st.expander(title, on_change="rerun") as part:
             if part.open:
-                parts.show_missing(run, "scores of these rollouts by RL", step)
+                show_missing(run, "scores of these rollouts by RL", step)
 
 
 def _show_counts(preview: dataset.Preview) -> None:

@@ -7,6 +7,7 @@ from ..views import markup, overview, slices, topics
 from ..views.captions import INTERVALS
 from ..views.report import report_html
 from . import address, parts
+from .missing_steps import show_missing
 from .notices import explained, plain
 
 
@@ -33,7 +34,7 @@ def show_overview(run: Run) -> None:
         if chart := overview.recovery_chart(run):
             parts.show_chart(chart, "recovery")
         else:
-            parts.show_missing(
+            show_missing(
                 run,
                 "recovery curve",
                 "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}",
@@ -43,7 +44,7 @@ def show_overview(run: Run) -> None:
             parts.show_chart(chart, "pass@k")
         else:
             step = "gain_sources: {sampling: {samples: 8, temperature: 0.6}}"
-            parts.show_missing(run, "pass@k", step)
+            show_missing(run, "pass@k", step)
     _show_key_findings(run)
     for step_id in slices.sliced_steps(run):
         st.html(slices.slice_tables(run, step_id))

@@ -6,10 +6,7 @@ from typing import Any
 import streamlit as st
 
 from ...experiments import live
-from ...experiments.curation import choices
-from ...experiments.curation.draft import would_raise
 from ...experiments.stored import finished
-from ...interventions.export.rows import by_reward
 from ...workbench.findings.measure import Measure
 from ...workbench.models.spec import other_role
 from ...workbench.stats.authorship import written_mask
@@ -24,6 +21,7 @@ from .circuits_page import show_circuit_step
 from .job_panel import ask, live_result
 from .library import status_of
 from .notices import attempt, explained
+from .token_keeping import offer_keeping
 from .token_panel import selected_now
 
 _ACTIONS = {
@@ -66,7 +64,7 @@ def show_actions(profile: Profiled, response: Response, position: int) -> None:
                 icon=f":material/{'check' if states.get(action) == 'done' else icon}:",
             )
         with explained():
-            _offer_keeping(profile, response, position)
+            offer_keeping(profile, response, position)
         st.caption(f"Token {position:,}. Keys: ← → a token, **n** **p** a decision.")
     with st.container(), explained():
         if shown and (result := live_result(folders[shown])):
@@ -108,28 +106,6 @@ def show_context(profile: Profiled, response: Response) -> None:
         greedy = map(switches.plain_column, result.table("rollouts").to_dict("records"))
         why = markup.note("There is none. Decoding greedily, the base must fail and RL succeed.")
         st.html("".join(fixes) or markup.side_by_side(*greedy) + why)
-
-
-def _offer_keeping(profile: Profiled, response: Response, position: int) -> None:
-    run, rollout = profile.run, response.rollout
-    added = choices.DatasetChoices.read(run).edit_of(rollout).added
-
-    def toggle() -> None:
-        at = selected_now()
-        choices.keep_token(run, rollout, at, None if at in added else True, profile.step_id)
-
-    is_wrong = not would_raise(run, profile.step_id, rollout)
-    fault = "has a low reward" if by_reward(rollout) else "is wrong"
-    st.button(
-        "In the dataset: undo"
-        if position in added
-        else "Add to dataset" + ", as a mistake" * is_wrong,
-        key="keep",
-        help="Make this token a decision of the dataset on the Export page. Training will "
-        + (f"lower it, as this response {fault}." if is_wrong else "raise it."),
-        on_click=attempt(toggle),
-        icon=f":material/{'check' if position in added else 'add'}:",
-    )
 
 
 def _show_inside(result: Run) -> None:

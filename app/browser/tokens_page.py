@@ -13,6 +13,7 @@ from ..views.profiled import Profiled, profile_ids, profiled
 from ..views.spelling import pieces
 from ..views.token_view import response_view
 from . import address, parts
+from .missing_steps import show_missing
 from .notices import plain
 from .token_actions import show_actions, show_context
 from .token_panel import token_panel
@@ -20,7 +21,7 @@ from .token_panel import token_panel
 
 def show_tokens(run: Run) -> None:
     if not (ids := profile_ids(run)):
-        parts.show_missing(run, "token profile", "profile")
+        show_missing(run, "token profile", "profile")
         return
     with st.sidebar:
         profile = profiled(run, address.pick("Profile", ids, "profile") if ids[1:] else ids[0])

@@ -1,9 +1,13 @@
+import os
+import re
 import shutil
 
 import pytest
 import tiny
+from in_chromium import PATIENCE
 
 import forkpoint as fp
+from benchmarks import serving
 from forkpoint.workbench.storage.shards import load_shard, write_shard
 
 HOSTILE = [
@@ -76,3 +80,43 @@ def hostile(finished, tmp_path_factory):
         for path in (run.folder / "shards" / table).iterdir():
             write_shard(path, table, change(load_shard(path)))
     return run, chosen.rollout_id, text
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not serving.chromium_path() and not os.environ.get("CI"):
+        pytest.skip(serving.NO_CHROMIUM)
+    with serving.chromium() as context:
+        yield context
+
+
+@pytest.fixture(scope="module")
+def served_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="module")
+def serve(served_folder):
+    """One app for a file of tests. It copies a run to where the app finds it, and gives the app."""
+    with serving.served(served_folder) as app:
+
+        def add(run=None, name=None):
+            if run and not (folder := served_folder / (name or run.folder.name)).exists():
+                shutil.copytree(run.folder, folder)
+            return app
+
+        yield add
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as tab:
+        faults = []
+        tab.on("pageerror", faults.append)
+        tab.on(
+            "request",
+            lambda r: re.match(r"(?!http://127\.0\.0\.1)http", r.url) and faults.append(r),
+        )
+        tab.set_default_timeout(PATIENCE)
+        yield tab
+        assert not faults and tab.evaluate("window.hacked") is None

@@ -1,73 +1,22 @@
 """The app and the report in a real Chromium."""
 
 import csv
-import os
 import re
-import shutil
 import socket
 
 import datasets
 import numpy as np
 import pytest
+from in_chromium import click_point, downloaded, press, settle, token
 from playwright.sync_api import expect
 
 import forkpoint as fp
-from benchmarks import serving
-
-_PATIENCE = 90_000
-pytestmark = pytest.mark.skipif(
-    not serving.chromium_path() and not os.environ.get("CI"), reason=serving.NO_CHROMIUM
-)
-expect.set_options(timeout=_PATIENCE)
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with serving.chromium() as context:
-        yield context
-
-
-@pytest.fixture(scope="module")
-def app(rich, hostile, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    for run in (rich, hostile[0]):
-        shutil.copytree(run.folder, folder / run.folder.name)
-    with serving.served(folder) as served:
-        yield served
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_page() as tab:
-        faults = []
-        tab.on("pageerror", faults.append)
-        tab.on(
-            "request",
-            lambda r: re.match(r"(?!http://127\.0\.0\.1)http", r.url) and faults.append(r),
-        )
-        tab.set_default_timeout(_PATIENCE)
-        yield tab
-        assert not faults and tab.evaluate("window.hacked") is None
-
-
-def token(page, position):
-    return page.locator(f"[data-position='{position}']")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).first.click()
-
-
-def downloaded(page, name, path):
-    with page.expect_download() as download:
-        press(page, name)
-    return shutil.copy(download.value.path(), path)
-
-
-def click_point(page, point):
-    point.scroll_into_view_if_needed()
-    box = point.bounding_box()
-    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
+def app(rich, hostile, serve):
+    serve(rich)
+    return serve(hostile[0])
 
 
 def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, page, tmp_path):
@@ -104,7 +53,7 @@ def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, p
     page.get_by_role("combobox", name="Format").click()
     page.get_by_role("option", name="decisions").click()
     rows = page.locator(".fp-card", has_text="Rows as decisions").locator("b").inner_text()
-    page.locator("[data-test-script-state=notRunning]").wait_for()
+    settle(page)
     file = str(downloaded(page, "Download dataset", tmp_path / "rows.jsonl"))
     data = datasets.load_dataset("json", data_files=file, cache_dir=str(tmp_path))["train"]
     assert len(data) == int(rows)
@@ -173,7 +122,7 @@ def test_model_text_stays_text_in_the_app_and_in_its_csv(hostile, app, page, tmp
         token(page, position).click()
         expect(page.locator(".details")).to_have_attribute("data-shown", str(position))
     expect(page).to_have_url(re.compile("token=7"))
-    page.locator("[data-test-script-state=notRunning]").wait_for()
+    settle(page)
     with downloaded(page, "tokens.csv", tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
         assert list(csv.DictReader(file))[7]["text"] == "'=1+1"
     press(page, "Cross-sampling")
