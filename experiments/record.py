@@ -106,6 +106,7 @@ def _pending(step: Analysis, workspace: Workspace, trainings: list[str]) -> Step
         "topic": step.topic,
         "leads_headline": step.leads_headline,
         "makes_training_data": step.makes_training_data,
+        "usual_part": step.usual_part,
         "adapter": step.adapter_folder,
         "summary": {},
         "findings": [],

@@ -13,7 +13,9 @@ _BENEATH = {
     "profile": ("response",),
     "response": ("token",),
     "play": ("at",),
-    "step": ("row",),
+    "step": ("row", "arm", "control", "turn", "asked", "mixed"),
+    "turn": ("mixed",),
+    "asked": ("mixed",),
     "row": ("at",),
 }
 _SHOWN, _MOVED = "address", "address/moved"

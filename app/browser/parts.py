@@ -13,7 +13,7 @@ from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..plots.figures import by_title, draw
 from ..plots.maps import clickable
-from ..views import markup, reproduction, topics
+from ..views import markup, reproduction, scope, topics
 from ..views.spreadsheet import as_csv
 from ..views.user_steps import all_findings
 from . import address
@@ -103,6 +103,7 @@ def show_topic(
     """A page of one topic's steps: the chosen one, how to reproduce it, and those in `more`."""
     if entries := topics.steps_on(run, topic):
         entry = pick_step(entries)
+        show_origin(run, entry)
         show(run, entry)
         show_reproduction(run, [entry["id"]], python(entry["id"]))
     offer_more(run, more)
@@ -112,6 +113,9 @@ def pick_step(entries: Sequence[StepRecord]) -> StepRecord:
     by_id = {entry["id"]: entry for entry in entries}
     wanted, key = address.get("step"), "pick/step"
     chosen = st.session_state[key] = wanted if wanted in by_id else next(iter(by_id))
+    if wanted not in (None, chosen):
+        st.warning(plain(f"This page has no step '{wanted}'. This is '{chosen}'."))
+    address.fill("step", chosen)
     if len(by_id) > 1:
         st.segmented_control(
             "Step",
@@ -124,6 +128,12 @@ def pick_step(entries: Sequence[StepRecord]) -> StepRecord:
             wrap=True,
         )
     return by_id[chosen]
+
+
+def show_origin(run: Run, entry: StepRecord) -> None:
+    """Above a step's results: its id, its models and its problems."""
+    if entry["state"] == "done":
+        st.html(scope.origin(run, entry["id"]))
 
 
 def show_reproduction(run: Run, step_ids: Collection[str], python: Sequence[str] = ()) -> None:

@@ -19,6 +19,7 @@ _TOPICS = {
     "Export": "export train compare",
 }
 _TOPIC_OF = {name: topic for topic, names in _TOPICS.items() for name in names.split()}
+_USUAL_PARTS = {"export": "train", "train": "train", "compare": "test"}
 _KEY_FINDING_AT = {
     "profile": 1,
     "cross_sample": 3,
@@ -43,6 +44,7 @@ def _implied(entry: dict[str, Any]) -> dict[str, Any]:
         "topic": _TOPIC_OF.get(name, "Findings"),
         "leads_headline": name == "profile",
         "makes_training_data": name in ("export", "train"),
+        "usual_part": _USUAL_PARTS.get(name, ""),
         "adapter": f"adapters/{entry['id']}" if name == "train" else None,
         "key_finding": up_to_key[-1] if up_to_key else "",
         "highlights": [],

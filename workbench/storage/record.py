@@ -26,6 +26,7 @@ class StepRecord(TypedDict):
     topic: str
     leads_headline: bool
     makes_training_data: bool
+    usual_part: str
     adapter: str | None
     # Its outcome.
     summary: dict[str, Any]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import InputError, first_line, suggest
+from . import answer
 from .heartbeat import Heartbeat
 from .migration import migrated
 from .record import RunRecord
@@ -89,23 +90,16 @@ class Run:
 
     @property
     def headline(self) -> str:
-        """The answer in one sentence, from the first step of each kind that adds to it."""
-        clauses: dict[str, str] = {}
-        for step in sorted(self.record["steps"], key=lambda step: not step["leads_headline"]):
-            if step["headline"]:
-                clauses.setdefault(step["name"], step["headline"])
-        sentence = "; ".join(clauses.values())
-        return sentence and f"{sentence[0].upper()}{sentence[1:]}."
+        """The answer in one sentence, from the first step of each kind that adds to it.
+
+        Steps with other models, problems or sampling get another sentence, and each is labelled.
+        """
+        return answer.headline(self.record)
 
     @property
     def takeaways(self) -> list[str]:
-        """The answer in a few plain sentences, from the first step of each kind that has one."""
-        sentences: dict[str, str] = {}
-        for step in sorted(self.record["steps"], key=lambda step: not step["leads_headline"]):
-            clause = step["headline"]
-            if said := step["takeaway"] or (clause and f"{clause[0].upper()}{clause[1:]}."):
-                sentences.setdefault(step["name"], said)
-        return list(sentences.values())
+        """The same in a few plain sentences."""
+        return answer.takeaways(self.record)
 
     @property
     def tables(self) -> list[str]:

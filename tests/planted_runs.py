@@ -1,0 +1,59 @@
+"""Whole runs on models whose probabilities are set by hand."""
+
+import planted
+import pytest
+import tiny
+
+import forkpoint as fp
+
+# A response is a letter, `m` and a digit. Only the digit counts, and 7 is right.
+BASE = {">": {"a": 0.7, "b": 0.3}, "a": {"m": 1}, "b": {"m": 1}, "m": {"8": 0.8, "7": 0.2}}
+TRAINED = {
+    "grpo": {">": {"a": 0.3, "b": 0.7}, "m": {"7": 0.9, "8": 0.1}},
+    "dapo": {"m": {"7": 0.6, "8": 0.4}},
+}
+PROBLEMS = 130
+
+
+def _run(name, folders, steps, limit):
+    folder = folders.mktemp(name)
+    for model, changes in {"plain": {}, **TRAINED}.items():
+        tiny.save(planted.chain(BASE | changes), folder / model)
+    for file, count in (("sums", PROBLEMS), ("unseen", 5)):
+        rows = [{"question": f"({file} no. {n})", "answer": "7"} for n in range(count)]
+        tiny.write_lines(folder / f"{file}.jsonl", rows)
+    config = {
+        "pair": {"base": str(folder / "plain"), "rl": str(folder / "grpo"), "device": "cpu"},
+        "problems": {"path": str(folder / "sums.jsonl"), "limit": limit},
+        "prompt": {"template": "{question}>"},
+        "sampling": {"samples": 4, "temperature": 1, "max_new_tokens": 4},
+        "steps": steps(folder),
+    }
+    return fp.run(config, folder / name)
+
+
+@pytest.fixture(scope="session")
+def sweep(tmp_path_factory):
+    """A real gain over 520 pairs. The first arm has no budget, and the second gate never fires."""
+    options = {"gates": {"js": [0.01, 0.69]}, "budgets": [0, 1, 2], "control": "replacements"}
+    back = {"id": "back", "direction": "reverse", "budgets": [0], "problems": {"limit": 2}}
+    steps = [{"cross_sample": options}, {"cross_sample": back}]
+    return _run("sweep", tmp_path_factory, lambda folder: steps, PROBLEMS)
+
+
+@pytest.fixture(scope="session")
+def two_models(tmp_path_factory):
+    """Its first step has another RL model than the run's, and its second has other problems."""
+
+    def steps(folder):
+        return [
+            {"profile": {"pair": {"rl": str(folder / "dapo")}}},
+            {"sample": {"policy": "base", "problems": {"path": str(folder / "unseen.jsonl")}}},
+            {"sample": {"id": "reseeded", "policy": "base", "sampling": {"seed": 1}}},
+            "cross_sample",
+            {"profile": {"id": "usual"}},
+            {"minimal_fix": {"max_problems": 1, "confirm": 1}},
+            "weights",
+        ]
+
+    return _run("two_models", tmp_path_factory, steps, 24)
