@@ -39,6 +39,8 @@ def correction_examples(
         advantage = _advantage(row, options.method)
         if advantage is None:
             continue
+        if advantage < 0 and options.negative_weight:
+            advantage *= options.negative_weight
         ids = np.concatenate([row["prompt_ids"], row["token_ids"]])
         is_gated = np.zeros(len(ids) - 1, bool)
         is_gated[len(row["prompt_ids"]) - 1 + np.array(row["decisions"], int)] = True

@@ -74,7 +74,8 @@ class History:
     def curve(self) -> pd.DataFrame:
         """The table `training_curve`. Steps are counted from the first round's start."""
         parts, earlier_steps, chosen = list[pd.DataFrame](), 0, self.chosen()
-        for number, checkpoints in enumerate(self._rounds, 1):
+        numbers = [number for number, row in enumerate(self.counts, 1) if row["problems"]]
+        for number, checkpoints in zip(numbers, self._rounds, strict=True):
             curve = checkpoints.curve(self.base_rollouts)
             if self._options.rounds:
                 curve["round"] = number * (curve.steps_done > 0)

@@ -26,7 +26,9 @@ _DEFAULTS: dict[str, tuple[Any, Any]] = {
     "checkpoints": (4, 1),
 }
 """Without `rounds`, as released, and with it."""
-_OF_THE_CONTRAST = ("gate", "keep_shortest", "keep_each", "anchor", "bounded")
+_OF_THE_CONTRAST = ("gate", "keep_shortest", "keep_each", "anchor", "bounded", "negative_weight")
+_LATER_NEGATIVE_WEIGHT = 0.5
+"""A better model's wrong responses are mostly right tokens, which a full weight would unlearn."""
 
 
 class TrainOptions(Value):
@@ -64,6 +66,8 @@ class TrainOptions(Value):
     """Responses to each validation problem: 4, or 2 with `rounds`."""
     checkpoints: int | None = Field(None, ge=1)
     """How often to validate and save, evenly spaced: 4. With `rounds`, 1 in each."""
+    negative_weight: float | None = Field(None, gt=0, le=1)
+    """What negative advantages are multiplied by: 1, or 0.5 on a trained model's own responses."""
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
@@ -94,12 +98,16 @@ class TrainOptions(Value):
             return _DEFAULTS[name][self.rounds is not None]
         return TrainOptions.model_fields[name].default
 
+    def for_later_rounds(self) -> Self:
+        weight = self.negative_weight or _LATER_NEGATIVE_WEIGHT
+        return self.model_copy(update={"negative_weight": weight})
+
     def as_released(self) -> dict[str, Any]:
         """What names the folder that a training resumes from.
 
         Later options show in its examples. So more `rounds` go on from those that are done.
         """
-        names = TrainOptions.model_fields.keys() - {"rounds", "keep_each"}
+        names = TrainOptions.model_fields.keys() - {"rounds", "keep_each", "negative_weight"}
         settled = {name: self.setting(name) for name in names & _DEFAULTS.keys() - {"samples"}}
         return self.model_dump(mode="json", include=names) | settled
 

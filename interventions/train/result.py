@@ -45,7 +45,10 @@ class TrainResult(NamedTuple):
     def findings(self) -> list[str]:
         clean = clean_findings({"it": self.training_data.iloc[0]}, self.measure, "validation")
         data = [self._data_used(row) for _, row in self.training_data.iterrows()]
-        if len(data) > 1:
+        learnt = self.training_data.problems > 0
+        if not learnt.iloc[-1]:
+            data[-1] += " So training ended there."
+        if learnt.iloc[:-1].any():
             data.append(
                 "Later rounds sampled from the model in training, so this is not purely offline."
             )
@@ -110,7 +113,7 @@ class TrainResult(NamedTuple):
                 f". {learner}"
             )
         if not data.problems:
-            return f"{learner} had nothing left to learn from, so training ended there."
+            return f"{learner} had nothing to learn from."
         if data.method == "kl_lora":
             source = f"{counted(data.rollouts, 'response')} of RL's to {problems}"
         elif data.method == "rft":

@@ -2,7 +2,7 @@
 
 1. Take the problems that have been sampled least often, but none that was always solved.
 2. Share the round's responses out among them. The latest model writes them, on new draws.
-3. Gate them by that model's own entropy, and train it further.
+3. Gate them by that model's own entropy, and train it further, lowering less than it raises.
 """
 
 from collections import Counter
@@ -20,12 +20,13 @@ from ...workbench.core.errors import counted
 from ...workbench.core.values import digest
 from ...workbench.data.problems import question_key
 from ...workbench.data.task import Task
+from ...workbench.engine.comparison import compare
+from ...workbench.engine.measures import of_token
 from ...workbench.engine.policy import Policy
 from ...workbench.engine.scoring import score
 from ...workbench.engine.session import running
 from ...workbench.models.model import Model
 from ...workbench.models.spec import ModelSpec
-from ...workbench.stats.divergence import log_probabilities
 from ...workbench.storage.tables import make_table
 from ...workbench.workspace import Workspace
 from ..export.gating import NothingToKeep
@@ -45,31 +46,34 @@ from .tables import ROUND_SCORES
 
 _MOST_EXTRA_SAMPLES = 2
 """How many times its usual samples a problem may get, when others need none."""
-_NO_ENTROPY = 1e-8
 
 
 def train_in_rounds(
     workspace: Workspace, task: Task, options: TrainOptions, history: History
 ) -> None:
     """`task` is the part of the workspace's task that is to be trained on."""
-    times_sampled, solved = Counter[str](), set[str]()
-    for number in range(1, (options.rounds or 1) + 1):
+    times_sampled, solved, rounds = Counter[str](), set[str](), options.rounds or 1
+    for number in range(1, rounds + 1):
         counts: dict[str, Any] = {"round": number, "solved_problems": len(solved)}
         if len(solved) == len(task.problems):
             counts |= {"method": options.method, "outcome": task.grading.outcome}
             nothing = ("sampled_problems", "sampled_rollouts", "problems", "rollouts")
-            return history.train_on(TrainingSet([], counts | dict.fromkeys(nothing, 0), []))
+            history.train_on(TrainingSet([], counts | dict.fromkeys(nothing, 0), []))
+            break
         if options.samples_again:
             progress.note(f"  Round {number} of {options.rounds}")
         asked = round_task(task, options.setting("max_problems"), times_sampled, solved)
-        rollouts, data = _round_data(workspace, asked, options, history.latest_adapter, number)
+        rollouts, data, why_empty = _round_data(
+            workspace, asked, options, history.latest_adapter, number
+        )
         counts["sampled_rollouts"] = len(rollouts)
         history.train_on(data._replace(counts=data.counts | counts))
-        if not data.problems:
-            return None
         times_sampled.update(problem.id for problem in asked.problems)
         solved |= always_solved(rollouts)
-    return None
+        if why_empty and len(times_sampled) == len(task.problems):
+            break
+    if why_empty and history.latest_adapter is None:
+        raise why_empty
 
 
 def round_task(
@@ -89,12 +93,15 @@ def round_task(
 
 def _round_data(
     workspace: Workspace, task: Task, options: TrainOptions, adapter: Path | None, number: int
-) -> tuple[pd.DataFrame, TrainingSet]:
-    """A round's rollouts, and what is learnt from them. The first round has no `adapter`."""
+) -> tuple[pd.DataFrame, TrainingSet, NothingToKeep | None]:
+    """A round's rollouts, and what is learnt from them, or why nothing is.
+
+    There is no `adapter` until a round has learnt something.
+    """
     if adapter is None:
         rollouts, cost = first_rollouts(workspace, task, options)
         scorer: Scorer = partial(base_scores, workspace, task, options)
-        return rollouts, training_set_of(rollouts, cost, scorer, workspace, options)
+        return rollouts, *_data_or_reason(rollouts, cost, scorer, workspace, options)
 
     name = f"round_{number - 1}"
     task = task.sampled(seed=int(digest(task.sampling.seed, number)[:8], 16))
@@ -105,15 +112,28 @@ def _round_data(
     rollouts, cost = timed(with_adapter, "sampling", key, lambda: sampler[Policy(name)])
     scorer = partial(_adapter_scores, with_adapter, name)
     try:
-        data = training_set_of(rollouts, cost, scorer, workspace, options)
-    except NothingToKeep:
-        counts = sampling_counts(rollouts, options) | {"problems": 0, "rollouts": 0}
-        return rollouts, TrainingSet([], counts, [cost])
+        data, why_empty = _data_or_reason(
+            rollouts, cost, scorer, workspace, options.for_later_rounds()
+        )
     finally:
         pair.unload(name)
     if gate := data.counts.get("gate"):
         data.counts["gate"] = gate.replace("base entropy", "the trained model's entropy")
-    return rollouts, data
+    return rollouts, data, why_empty
+
+
+def _data_or_reason(
+    rollouts: pd.DataFrame,
+    cost: dict[Any, Any],
+    scorer: Scorer,
+    workspace: Workspace,
+    options: TrainOptions,
+) -> tuple[TrainingSet, NothingToKeep | None]:
+    try:
+        return training_set_of(rollouts, cost, scorer, workspace, options), None
+    except NothingToKeep as reason:
+        counts = sampling_counts(rollouts, options) | {"problems": 0, "rollouts": 0}
+        return TrainingSet([], counts, [cost]), reason
 
 
 def _adapter_scores(
@@ -133,10 +153,9 @@ def _adapter_scores(
 
 def _scores(model: Model, rollouts: pd.DataFrame) -> pd.DataFrame:
     def metrics(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        log_probs = log_probabilities(logits[:, : model.vocab_size])
-        entropy = -(log_probs.exp() * log_probs).sum(-1)
-        surprisal = -log_probs.gather(-1, tokens[:, None])[:, 0] / entropy
-        return {"entropies": entropy, "surprisal": surprisal.masked_fill(entropy < _NO_ENTROPY, 1)}
+        sides = compare({"base": logits[:, : model.vocab_size]})
+        surprisal = of_token("surprisal", sides, "base", tokens)
+        return {"entropies": sides.entropy("base"), "surprisal": surprisal}
 
     rows = [{"rollout_id": rollout_id} for rollout_id in rollouts.rollout_id]
     with progress.task(f"Scoring {counted(len(rows), 'rollout')}"), running(model):

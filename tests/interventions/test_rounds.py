@@ -108,6 +108,36 @@ def test_training_ends_early_once_nothing_is_left_to_learn(llama, task, tmp_path
     assert "training ended there" in " ".join(result.findings()) and (tmp_path / WEIGHTS).exists()
 
 
+def test_a_round_that_teaches_nothing_leaves_the_other_problems_their_turn(llama, task, tmp_path):
+    sampled, plain = [], rounds.training_set_of
+
+    def barren_at_first(rollouts, *others):
+        sampled.append(set(rollouts.problem_id))
+        return plain(rollouts.assign(correct=False) if len(sampled) == 1 else rollouts, *others)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rounds, "training_set_of", barren_at_first)
+        result = fp.train(llama.pair, task, tmp_path, rounds=2, max_problems=8, **QUICK)
+    assert sampled[0].isdisjoint(sampled[1]) and result.training_data.problems[0] == 0
+    assert result.chosen["round"] == 2 and "offline" not in " ".join(result.findings())
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, [1, 0.5]), (0.2, [0.2, 0.2])])
+def test_later_rounds_lower_less_than_they_raise(llama, task, tmp_path, given, expected):
+    """A problem's advantages add up to 0, so the two sides differ by the weight alone."""
+    ratios, plain = [], history.History.train_on
+
+    def measured(self, data):
+        weights = np.concatenate([e.pg_weight for problem in data.problems for e in problem])
+        ratios.append(-weights[weights < 0].sum() / weights[weights > 0].sum())
+        plain(self, data)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history.History, "train_on", measured)
+        fp.train(llama.pair, task, tmp_path, rounds=2, negative_weight=given, **QUICK)
+    assert ratios == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(("right", "kept"), [((20, 30, 29), 2), ((20, 30, 5), 1), ((30, 5, 5), 0)])
 def test_the_last_round_is_kept_unless_it_is_clearly_worse(right, kept):
     class Round(int):
