@@ -89,10 +89,10 @@ def models_of(workspace: Workspace) -> dict[str, ModelRecord]:
 
 
 def _pending(step: Analysis, workspace: Workspace, trainings: list[str]) -> StepRecord:
-    prompt = None
+    pair, prompt = workspace.pair, None
     if step.needs_problems:
         asked = workspace.task.prompt
-        chat_template = workspace.pair.tokenizer.chat_template if asked.chat else None
+        chat_template = pair.tokenizer.chat_template if asked.chat else None
         prompt = asked.model_dump(mode="json") | {"chat_template": chat_template}
     return {
         "id": step.id,
@@ -100,8 +100,9 @@ def _pending(step: Analysis, workspace: Workspace, trainings: list[str]) -> Step
         "state": "pending",
         "inputs": _inputs(step, workspace, trainings),
         "models": models_of(workspace),
-        "dtype": workspace.pair.precision,
+        "dtype": pair.precision,
         "prompt": prompt,
+        "has_chat_template": pair.has_tokenizer and bool(pair.tokenizer.chat_template),
         "seconds": 0.0,
         "topic": step.topic,
         "leads_headline": step.leads_headline,

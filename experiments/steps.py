@@ -1,7 +1,7 @@
 """Running an experiment's steps in a folder that this process holds."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,7 +27,9 @@ def run_steps(
     folder: Path,
     only: str | None = None,
     make_plan: Callable[[Experiment, Path], Plan] | None = None,
+    kept: Collection[str] = (),
 ) -> None:
+    """The finished steps in `kept` are not even read back."""
     if experiment.executor.ray:
         require_ray()
     if any(map(is_users, experiment.steps)):
@@ -46,7 +48,7 @@ def run_steps(
         plan.check_servers()
     with closing(plan.executor):
         for number, (step, _) in enumerate(plan.steps):
-            if only in (None, step.id) and not isinstance(step, Unloaded):
+            if only in (None, step.id) and step.id not in kept and not isinstance(step, Unloaded):
                 with progress.phase(f"Working on {step.id}", step.id):
                     _run_step(plan, number, record, folder)
                 record["warnings"] = warnings_of(plan)

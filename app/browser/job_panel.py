@@ -1,5 +1,6 @@
 """A job's progress. It is read from files, so it is there after a reload, and in every tab."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,10 @@ from ...experiments import live
 from ...experiments.stored import finished
 from ...workbench.storage.run import Run
 from ..jobs import launcher
-from ..jobs.job import Job
+from ..jobs.job import Job, Status
 from . import address
-from .library import config_to_resume, open_run, status_of
-from .notices import attempt, plain
+from .library import open_run, status_of
+from .notices import attempt, in_fields, plain
 
 _SECONDS_BETWEEN_LOOKS = 0.7
 _WAITING = {
@@ -33,34 +34,32 @@ def live_result(folder: Path) -> Run | None:
     """The finished run, or else None after showing how it stands."""
     if status_of(folder).state == "done":
         return open_run(folder)
-    show_job(folder, "Try again", attempt(launcher.start_live, Job(folder), Job(folder).request))
+    if (status := status_of(folder)).is_active:
+        show_progress(folder)
+    elif status.state != "new":
+        job = Job(folder)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            show_ending(status)
+            st.button(
+                "Try again",
+                key=f"again/{folder}",
+                on_click=attempt(launcher.start_live, job, job.request),
+                icon=":material/play_arrow:",
+            )
     return None
 
 
-def show_experiment(folder: Path) -> None:
-    def resume() -> None:
-        launcher.start_experiment(Job(folder), config_to_resume(folder))
-
-    def edit() -> None:
-        st.session_state["runs/view"], st.session_state["new/way"] = "New run", "A config"
-        address.go(page="Runs")
-
-    show_job(folder, "Resume", attempt(resume))
-    if status_of(folder).state == "failed":
-        st.button("Edit its config", key="edit", on_click=edit, icon=":material/edit:")
+def show_ending(status: Status, fields: Mapping[str, str] | None = None) -> None:
+    """Of a job that failed or was stopped. `fields` are those of the form that started it."""
+    if status.state == "failed":
+        error = status.error or "A step failed. Run it again to see why."
+        st.error(plain(in_fields(error, fields or {})))
+    else:
+        st.info("It was stopped before its end. Finished work is kept.")
 
 
-def show_job(folder: Path, again: str, restart: Any) -> None:
-    status = status_of(folder)
-    if status.is_active:
-        _watch(folder, _stage(folder))
-    elif status.state in ("failed", "stopped"):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            if status.state == "failed":
-                st.error(plain(status.error or "A step failed. Resume it to see why."))
-            else:
-                st.info("It was stopped before its end. Finished work is kept.")
-            st.button(again, key=f"again/{folder}", on_click=restart, icon=":material/play_arrow:")
+def show_progress(folder: Path) -> None:
+    _watch(folder, _stage(folder))
 
 
 @st.fragment(run_every=_SECONDS_BETWEEN_LOOKS)

@@ -12,7 +12,7 @@ from ...workbench.core.errors import InputError
 from ...workbench.storage.heartbeat import HEARTBEAT, Heartbeat
 from ...workbench.storage.lock import LOCK
 from ...workbench.storage.run import JOB, RECORD, Run
-from ..jobs.job import Job, Status
+from ..jobs.job import CUT_SHORT, Job, Status
 
 _DEPTH = 2
 
@@ -20,10 +20,10 @@ _DEPTH = 2
 class Library:
     def __init__(self, root: Path) -> None:
         """Given one run, it opens on that one, and also has those beside it."""
-        is_run = _is_run(root)
+        is_run = _is_run(root) or not root.exists()  # It has been removed.
         self.root = root.parent if is_run else root
         paths = sorted(_runs_in(self.root, 1 if is_run else _DEPTH), key=_changed, reverse=True)
-        paths = list(dict.fromkeys([root, *paths])) if is_run else paths
+        paths = list(dict.fromkeys([root, *paths])) if _is_run(root) else paths
         self.folders = {self.name_of(path): path for path in paths}
         """By name, newest first."""
 
@@ -73,22 +73,25 @@ def status_of(folder: Path) -> Status:
         return status
     if beat := Heartbeat.of_live_writer(folder):
         return Status("running", beat.tasks, host=beat.process.host)
-    if status.state in ("failed", "stopped") and _job_is_latest(folder):
-        return status
-    if not (folder / RECORD).exists():
-        return Status()
-    try:
-        states = {entry["state"] for entry in open_run(folder).record["steps"]}
-    except InputError:  # Opening it says why.
-        return Status()
-    if states == {"done"}:
+    run = readable_run(folder) if (folder / RECORD).exists() else None
+    states = {entry["state"] for entry in run.record["steps"]} if run else set()
+    if states == {"done"}:  # Even if a change to it was refused.
         return Status("done")
+    if status.state in CUT_SHORT and _job_is_latest(folder):
+        return status
+    if not states:
+        return Status()
     return Status("failed" if "failed" in states else "stopped")
 
 
+def is_untouched(folder: Path) -> bool:
+    """Whether there is a run that the app's last request has not written to."""
+    return 0 < _modified(folder / RECORD) <= _modified(Job(folder).request_file)
+
+
 def never_ran(folder: Path) -> bool:
-    """Its job ended before there was a run, so another may take its name."""
-    names = {path.name for path in folder.glob("*")}
+    """Its job ended before there was a run, so it may be removed, or another may take its name."""
+    names = {path.name for path in folder.glob("*") if not path.match(".*.partial")}
     return names - {LOCK, HEARTBEAT} == {JOB} and not status_of(folder).is_active
 
 

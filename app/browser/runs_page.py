@@ -12,11 +12,30 @@ from ...workbench.storage.run import RECORD, Run
 from ..jobs.job import Job
 from ..views import differences, markup
 from . import address, parts
+from .config_editor import show_editor
 from .library import Library, open_run, readable_run, status_of
 from .new_run import show_new_run, start
 from .notices import attempt, explained, plain
 
+_VIEWS = ["All runs", "New run", "Edit config", "Compare"]
+_STATES = {"new": "unreadable", "asking": "waiting for your answer"}
 _LOG_BYTES = 4000
+_CHARACTERS_IN_A_BOX = 18
+
+
+def pick_run(label: str, names: list[str], key: str) -> str:
+    """Long names often differ only at their ends, so the list widens, and a caption wraps."""
+    with st.container(key=f"names-{key}", gap="xxsmall"):
+        name = address.pick(label, names, key)
+        if len(name) > _CHARACTERS_IN_A_BOX:
+            st.html(markup.note(name))
+    if (longest := max(map(len, names))) > _CHARACTERS_IN_A_BOX:
+        is_open = f"body:has(.st-key-names-{key} [aria-expanded=true])"
+        st.html(
+            f"<style>{is_open} [data-testid=stSelectboxVirtualDropdown] "
+            f"{{ min-width: min({longest + 6}ch, 92vw); }}</style>"
+        )
+    return name
 
 
 def show_welcome(library: Library) -> None:
@@ -35,16 +54,20 @@ def show_welcome(library: Library) -> None:
 
 def show_runs(library: Library, name: str) -> None:
     folder = library.folders[name]
-    st.session_state.setdefault("runs/view", "All runs")
+    key = "runs/view"
+    st.session_state[key] = address.get("runs") if address.get("runs") in _VIEWS else _VIEWS[0]
     view = st.segmented_control(
         "View",
-        ["All runs", "New run", "Compare"],
+        _VIEWS,
         required=True,
-        key="runs/view",
+        key=key,
+        on_change=lambda: address.go(runs=st.session_state[key]),
         label_visibility="collapsed",
     )
     if view == "New run":
         show_new_run(library, folder)
+    elif view == "Edit config":
+        show_editor(name, folder)
     elif view == "Compare":
         _show_comparison(library, name)
     else:
@@ -54,7 +77,7 @@ def show_runs(library: Library, name: str) -> None:
 
 def _show_all(library: Library, current: str) -> None:
     for name, folder in library.folders.items():
-        run, state = readable_run(folder), status_of(folder).state
+        run, status = readable_run(folder), status_of(folder)
         steps = run.record["steps"] if run else []
         done = f"{sum(step['state'] == 'done' for step in steps)} of {len(steps)} steps"
         with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
@@ -64,10 +87,12 @@ def _show_all(library: Library, current: str) -> None:
                 on_click=address.go,
                 kwargs={"run": name},
                 type="primary" if name == current else "secondary",
-                width=200,
+                width=260,
+                wrap=True,
             )
+            state = _STATES.get(status.state, status.state)
             st.html(
-                markup.note(f"{state}, {done}" if steps else state.replace("new", "unreadable")),
+                markup.note(f"{state}, {done}" if steps else state),
                 width=150,
             )
             st.html(markup.note(run.headline if run else ""))
@@ -103,10 +128,16 @@ def _show_comparison(library: Library, name: str) -> None:
         for run_name, folder in library.folders.items()
         if run_name != name and (folder / RECORD).exists()
     ]
+    if not (library.folders[name] / RECORD).exists():
+        st.info("This run has no results to compare yet.")
+        return
     if not others:
         st.info("There is no other run to compare it with. Start one under New run.")
         return
-    other = address.pick(plain(f"Compare {name} with"), others, "other")
+    other = pick_run(plain(f"Compare {name} with"), others, "other")
+    if (linked := address.get("other")) not in (None, other):
+        st.warning(plain(f"There is no other run '{linked}' to compare with. This is '{other}'."))
+    address.fill("other", other)  # Or a reload would take whichever run is the newest by then.
     with explained():
         runs = {run_name: open_run(library.folders[run_name]) for run_name in (name, other)}
         st.html(
@@ -121,7 +152,7 @@ def _show_comparison(library: Library, name: str) -> None:
             markup.table(settings) if len(settings) else markup.note("Their configs are equal.")
         )
         if shared := differences.shared_charts(runs):
-            title = st.selectbox("A chart of both", list(shared))
+            title = address.pick("A chart of both", list(shared), "compared")
             for column, run_name, chart in zip(st.columns(2), runs, shared[title], strict=True):
                 with column:
                     parts.show_chart(chart | {"note": run_name}, f"compare/{run_name}")

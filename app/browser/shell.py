@@ -20,10 +20,10 @@ from .decisions_page import show_decisions
 from .divergence_page import show_divergence
 from .export_page import show_export
 from .findings_page import show_overview
-from .job_panel import show_experiment
-from .library import Library, open_run, readable_run
+from .library import Library, never_ran, open_run, readable_run
 from .notices import explained, plain, show_complaint
 from .playground_page import show_playground
+from .run_panel import show_experiment
 from .tokens_page import show_tokens
 from .user_page import show_user_page
 
@@ -90,26 +90,27 @@ def _show(library: Library) -> None:
     st.html(f"<style>{_STYLE}</style>")
     st.sidebar.html('<div class="fp-brand">Forkpoint</div>')
     if folder is None:
-        with st.container():
+        with st.container(key="notices"):
             show_complaint()
         runs_page.show_welcome(library)
         return
     with st.sidebar:
-        name = address.pick("Run", list(library.folders), "run")
+        name = runs_page.pick_run("Run", list(library.folders), "run")
         _show_pages(icons, page)
     # One place for all that comes and goes above a page, so that the page is not drawn afresh.
-    with st.container():
+    with st.container(key="notices"):
         if linked not in (None, name):
             st.warning(plain(f"There is no run '{linked}' in {library.root}. This is '{name}'."))
         address.fill("run", name)
         show_complaint()
-        show_experiment(folder)
+        with explained():
+            show_experiment(folder)
     with explained():
         if page == "Runs":
             runs_page.show_runs(library, name)
         elif (folder / RECORD).exists():
             of_a_run[page][1](open_run(folder))
-        else:
+        elif not never_ran(folder):
             st.info("This run has no results yet. Each step's will appear as it ends.")
     if launcher.holds_models():
         st.sidebar.button(

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import psutil
 
 from ...workbench.core.processes import is_alive
-from ...workbench.storage.files import atomic
+from ...workbench.storage.files import atomic, writing
 from ...workbench.storage.run import JOB
 
-State = Literal["new", "waiting", "running", "stopping", "stopped", "failed", "done"]
+State = Literal["new", "waiting", "running", "stopping", "stopped", "failed", "asking", "done"]
 ACTIVE = ("waiting", "running", "stopping")
+CUT_SHORT = ("stopped", "failed", "asking")
 _KILLED = (
     "Its process ended without finishing, as when memory runs out or the machine restarts. "
     "Finished work is kept: start it again."
@@ -29,6 +30,8 @@ class Status:
     """Its id and start time, since ids are used again."""
     host: str = ""
     """Of a run that the app did not start."""
+    losses: list[Any] = field(default_factory=list)
+    """What it is asking about: the finished steps that it would not keep."""
 
     @property
     def is_active(self) -> bool:
@@ -45,7 +48,16 @@ class Job:
 
     @property
     def request(self) -> dict[str, Any]:
-        return self._read("request.json")
+        return self._read(self.request_file.name)
+
+    @property
+    def request_file(self) -> Path:
+        return self.folder / JOB / "request.json"
+
+    @property
+    def accepted(self) -> list[Any]:
+        """The losses that the user has agreed to."""
+        return self._read("accepted.json").get("losses", [])
 
     @property
     def should_stop(self) -> bool:
@@ -65,8 +77,17 @@ class Job:
         return status
 
     def ask(self, request: dict[str, Any]) -> None:
-        self._write("request.json", request)
+        self._write(self.request_file.name, request)
         (self.folder / JOB / "stop").unlink(missing_ok=True)
+
+    def accept(self, losses: list[Any]) -> None:
+        self._write("accepted.json", {"losses": losses})
+
+    def forget(self) -> None:
+        """The request, and what became of it."""
+        for name in (self.request_file.name, "status.json", "accepted.json", "stop"):
+            with writing(path := self.folder / JOB / name):
+                path.unlink(missing_ok=True)
 
     def report(self, state: State, pid: int, **details: Any) -> None:
         process = pid, psutil.Process(pid).create_time()

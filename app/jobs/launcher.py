@@ -5,7 +5,8 @@ import json
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from ...workbench.core.errors import InputError
@@ -16,30 +17,40 @@ from .job import Job
 _COMMAND = (sys.executable, "-P", "-m", f"{__package__}.worker")
 _lock = threading.RLock()
 _shared: list[subprocess.Popen[bytes]] = []
+_queued: set[Job] = set()
+"""The jobs that the shared process has been given."""
 
 
 def start_live(job: Job, request: dict[str, Any]) -> None:
     """Queue a job behind those of all tabs, unless it is there already."""
     with _lock:
         if not job.status().is_active:
-            job.ask(request)
             if not holds_models():
                 release_models()
                 _shared.append(_spawn())
+            job.ask(request)
             _hand_over(job, _shared[0])
+            _queued.add(job)
 
 
 def start_experiment(job: Job, config: dict[str, Any]) -> None:
     """It goes on if the app is closed."""
-    with _lock:
+    with idle(job):
         previous_run(job.folder)
-        if job.status().is_active or is_being_written(job.folder):
-            raise InputError(f"{job.folder.name} is running already. Wait for it, or stop it.")
         job.ask({"config": config})
         with job.log.open("w", encoding="utf-8") as log:
             process = _spawn(stdout=log, stderr=log, start_new_session=True)
         _hand_over(job, process)
         threading.Thread(target=process.communicate, daemon=True).start()
+
+
+@contextmanager
+def idle(job: Job) -> Iterator[None]:
+    """Raises if the run is being written. No other tab can start it during the block."""
+    with _lock:
+        if job.status().is_active or is_being_written(job.folder):
+            raise InputError(f"{job.folder.name} is running already. Wait for it, or stop it.")
+        yield
 
 
 def holds_models() -> bool:
@@ -48,7 +59,12 @@ def holds_models() -> bool:
 
 @atexit.register
 def release_models() -> None:
+    """Its jobs are told to stop first, or their end would look like a crash."""
     with _lock:
+        while _queued:
+            if (job := _queued.pop()).status().is_active:
+                with suppress(InputError):
+                    job.stop()
         while _shared:
             with suppress(OSError), _shared.pop() as process:
                 process.kill()

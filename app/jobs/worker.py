@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...experiments.live import carry_out
+from ...experiments.revision import NeedsConsent, revise
 from ...workbench.core import progress
 from ...workbench.core.errors import InputError, first_line
 from .job import Job
@@ -39,7 +40,12 @@ def _run(job: Job, pairs: dict[Any, Any]) -> None:
     try:
         job.report("running", pid)
         with progress.shown() as board, _watched(job, board):
-            carry_out(job.request, job.folder, pairs)
+            if "action" in (request := job.request):
+                carry_out(request, job.folder, pairs)
+            else:
+                revise(request["config"], job.folder, job.accepted, pairs)
+    except NeedsConsent as question:
+        job.report("asking", pid, losses=question.losses)
     except KeyboardInterrupt:
         job.report("stopped", pid)
         if not job.should_stop:

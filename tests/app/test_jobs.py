@@ -53,3 +53,14 @@ def test_a_job_whose_process_is_killed_says_so(tmp_path):
     psutil.Process(job.status().process[0]).kill()
     until(lambda: not job.status().is_active)
     assert "ended without finishing" in status_of(job.folder).error
+
+
+def test_a_live_job_that_is_unloaded_is_stopped_and_one_that_is_killed_has_failed(tmp_path):
+    unloaded, killed = Job(tmp_path / "unloaded"), Job(tmp_path / "killed")
+    launcher.start_live(unloaded, {})
+    launcher.release_models()
+    launcher.start_live(killed, {})
+    psutil.Process(killed.status().process[0]).kill()
+    until(lambda: not launcher.holds_models())
+    launcher.release_models()
+    assert [status_of(job.folder).state for job in (unloaded, killed)] == ["stopped", "failed"]

@@ -254,7 +254,7 @@ def test_with_no_run_it_offers_the_demo(tmp_path, monkeypatch):
 def test_a_run_starts_from_the_form_or_a_config_and_is_compared(editable, llama):
     app = opened(editable.folder.parent, "Runs")
     sound(app.segmented_control("runs/view").set_value("New run").run())
-    assert "base model" in click(app, "new/start").error[0].value
+    assert "Base model" in click(app, "new/start").error[0].value
     given = {role: str(llama.folder / role) for role in ("base", "rl")}
     for key, value in (given | {"problems": editable.record["config"]["problems"]["path"]}).items():
         app.text_input(f"new/{key}").set_value(value)
@@ -279,12 +279,12 @@ def test_a_run_starts_from_the_form_or_a_config_and_is_compared(editable, llama)
     app.text_area[0].set_value(text.replace("problems.jsonl", "gone.jsonl"))
     assert "gone" in click(app, "new/start").error[0].value
     assert not (editable.folder.parent / "new").exists()
-    app.text_area[0].set_value(text.replace("/base", "/lost"))
-    assert "lost" in click(app, "new/start").error[0].value
-    assert "/lost" in click(app, "edit").text_area[0].value
+    app.text_area[0].set_value(text.replace("/base", "/base/.."))
+    assert click(app, "new/start").error
+    assert "/base" not in click(app, "edit").text_area[0].value
     app.text_area[0].set_value(text)
     assert (
-        not click(app, "new/start").error and fp.Run.open(editable.folder.parent / "new").headline
+        not click(app, "edit/start").error and fp.Run.open(editable.folder.parent / "new").headline
     )
 
 

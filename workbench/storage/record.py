@@ -21,6 +21,8 @@ class StepRecord(TypedDict):
     models: dict[str, ModelRecord]
     dtype: str
     prompt: dict[str, Any] | None
+    has_chat_template: NotRequired[bool]
+    """Whether its pair's tokenizer has one. Earlier releases did not say."""
     seconds: float
     # What its analysis declares, so that a run can be shown without that analysis's code.
     topic: str
