@@ -39,7 +39,9 @@ class Play(Analysis):
         pair = workspace.pair
         pair.require("rl")
         if self.prompt.chat and not pair.tokenizer.chat_template:
-            raise InputError("Neither model has a chat template. Choose another way under `prompt`.")
+            raise InputError(
+                "Neither model has a chat template. Choose another way under `prompt`."
+            )
         prompt_length, length = map(len, self._prompt_and_prefix(pair))
         if prompt_length + max(length, 1) > pair.context_length:
             with_edit = f" and the edited response {length:,}" if length else ""

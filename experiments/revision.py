@@ -17,8 +17,9 @@ from ..workbench.core.errors import InputError
 from ..workbench.core.processes import interrupted_by_sigterm
 from ..workbench.core.values import digest
 from ..workbench.storage.files import atomic
+from ..workbench.storage.migration import migrated
 from ..workbench.storage.record import StepRecord
-from ..workbench.storage.run import JOB, Run
+from ..workbench.storage.run import JOB, RECORD, Run
 from ..workbench.storage.writer import exclusive, previous_run, write_record, writing_run
 from .config import SECTIONS, Experiment, parse_experiment, parse_without_code
 from .needs import needs_checkpoints
@@ -98,7 +99,7 @@ def current_config(run: Run) -> dict[str, Any]:
 def before_change(run: Run) -> Run | None:
     """The run as it was before a change that has not finished, if it is in the midst of one."""
     stored = _read_set_aside(run)
-    return Run(run.folder, stored["record"]) if stored else None
+    return Run(run.folder, migrated(stored["record"])) if stored else None
 
 
 def withdraw(folder: Path) -> None:
@@ -120,7 +121,7 @@ def _set_aside(folder: Path, experiment: Experiment) -> None:
     """A change to an unfinished change goes back to before both."""
     run = Run.open(folder)
     stored = _read_set_aside(run) or {
-        "record": run.record,
+        "record": json.loads((folder / RECORD).read_bytes()),
         "file_times": _file_times(folder, run.record["steps"]),
         "configs": [],
     }

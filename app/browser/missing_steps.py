@@ -89,7 +89,11 @@ def _checked(run: Run, name: str, options: dict[str, Any], key: str) -> Experime
         )
     pair = step.pair or experiment.pair
     if needs_checkpoints(step) and not pair.checkpoints:
-        missing, hint, wanted = "checkpoints", CHECKPOINTS_HINT, "earlier checkpoints of the training"
+        missing, hint, wanted = (
+            "checkpoints",
+            CHECKPOINTS_HINT,
+            "earlier checkpoints of the training",
+        )
     elif needs_rl(step) and not pair.rl:
         missing, hint, wanted = "rl", MODEL_HINT, "an RL-trained model"
     else:

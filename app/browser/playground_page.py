@@ -32,7 +32,9 @@ _ROLES = ["rl", "base"]
 
 def show_playground(run: Run) -> None:
     if not run.record["config"]["pair"]["rl"]:
-        st.info("The playground compares two models. Under Runs, give this run's config a `pair.rl`.")
+        st.info(
+            "The playground compares two models. Under Runs, give this run's config a `pair.rl`."
+        )
         return
     requests, linked = plays.stored_plays(run), address.get("play")
     name = linked if linked in requests else next(iter(requests), None)
@@ -55,7 +57,9 @@ def _ways_to_send(run: Run, shown: Prompt | None) -> tuple[dict[str, Prompt], bo
     """By name; and whether the models may have a chat template."""
     entries = plays.steps_of_the_pair(run)
     may_chat = all(entry.get("has_chat_template", True) for entry in entries)
-    prompts = {"Just as typed": Prompt()} | ({"As a chat turn": Prompt(chat=True)} if may_chat else {})
+    prompts = {"Just as typed": Prompt()} | (
+        {"As a chat turn": Prompt(chat=True)} if may_chat else {}
+    )
     if entry := next((e for e in (*entries, *run.record["steps"]) if e["prompt"]), None):
         prompts = {"In the run's prompt": prompt_of(entry)} | prompts
     if shown and shown not in prompts.values():

@@ -8,6 +8,7 @@ from in_chromium import PATIENCE
 
 import forkpoint as fp
 from benchmarks import serving
+from forkpoint.app.jobs import launcher, worker
 from forkpoint.workbench.storage.shards import load_shard, write_shard
 
 HOSTILE = [
@@ -57,6 +58,20 @@ def rich(llama, write_config, tmp_path_factory):
 def editable(rich, tmp_path):
     """A copy of it to change."""
     return copied(rich, tmp_path / "runs" / "editable")
+
+
+@pytest.fixture
+def jobs_run_here(monkeypatch):
+    """In place of the processes that the app would start."""
+    pairs = {}
+
+    def start(job, request):
+        job.ask(request)
+        job.report("waiting", os.getpid())
+        worker._run(job, pairs)
+
+    monkeypatch.setattr(launcher, "start_live", start)
+    monkeypatch.setattr(launcher, "start_experiment", lambda job, c: start(job, {"config": c}))
 
 
 @pytest.fixture(scope="session")

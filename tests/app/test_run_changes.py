@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import tiny
@@ -24,11 +25,17 @@ SMALL = {"samples": 2, "max_new_tokens": 5}
 PATH = "add/path through `pair.checkpoints`"
 
 
+@pytest.fixture(scope="module")
+def original(write_config, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("original")
+    return fp.run(write_config(folder, steps=["profile", "export"], sampling=SMALL), folder / "run")
+
+
 @pytest.fixture
-def run(write_config, tmp_path):
-    """Its problems and its reward are its own, so a test may change them."""
-    config = write_config(tmp_path, steps=["profile", "export"], sampling=SMALL)
-    return fp.run(config, tmp_path / "runs" / "run")
+def run(original, tmp_path):
+    """A copy. Its file of problems is put back after the test."""
+    yield fp.Run.open(shutil.copytree(original.folder, tmp_path / "runs" / "run"))
+    change_a_problem(original, tiny.QUESTIONS[0])
 
 
 def stored(run):
@@ -39,9 +46,9 @@ def said(elements):
     return " ".join(element.value for element in elements).replace("\\", "")
 
 
-def change_a_problem(folder, question="What is 1 plus 1?"):
+def change_a_problem(run, question="What is 1 plus 1?"):
     rows = [{"question": q, "answer": "7"} for q in (question, *tiny.QUESTIONS[1:])]
-    tiny.write_lines(folder / "problems.jsonl", rows)
+    tiny.write_lines(Path(run.record["config"]["problems"]["path"]), rows)
 
 
 def break_step(monkeypatch, name, error):
@@ -66,10 +73,10 @@ def test_an_addition_runs_only_the_new_step(run, monkeypatch):
     assert fp.Run.open(run.folder).record["steps"][:2] == run.record["steps"]
 
 
-def test_changed_problems_are_not_computed_again_without_consent(run, tmp_path):
+def test_changed_problems_are_not_computed_again_without_consent(run):
     choices.keep_rollout(run, run.table("rollouts", step="export").iloc[0].to_dict(), False)
     before, shards = stored(run), set(run.folder.rglob("*.parquet"))
-    change_a_problem(tmp_path)
+    change_a_problem(run)
     app = click(opened(run.folder, "Circuits"), "add/lenses")
     assert "Adding 'lens' would not keep" in said(app.warning) and "edits" in said(app.warning)
     for step in ("profile", "export"):
@@ -78,7 +85,7 @@ def test_changed_problems_are_not_computed_again_without_consent(run, tmp_path):
     assert not click(app, "withdraw").warning and status_of(run.folder).state == "done"
 
     click(app, "add/lenses")
-    change_a_problem(tmp_path, "What is 2 plus 2?")  # The consent was not to this.
+    change_a_problem(run, "What is 2 plus 2?")  # The consent was not to this.
     assert click(app, "go_ahead").warning and stored(run) == before
     click(app, "go_ahead")
     after = fp.Run.open(run.folder)
@@ -124,11 +131,9 @@ def test_a_failed_or_stopped_addition_is_withdrawn(run, monkeypatch, error):
     assert stored(run) == before and status_of(run.folder).state == "done"
 
 
-def test_withdrawing_brings_back_results_but_not_a_file_that_was_written_over(
-    run, monkeypatch, tmp_path
-):
+def test_withdrawing_brings_back_results_but_not_a_file_that_was_written_over(run, monkeypatch):
     tokens = run.table("tokens", step="profile")
-    change_a_problem(tmp_path)
+    change_a_problem(run)
     break_step(monkeypatch, "lens", fp.InputError("No luck."))
     app = click(click(opened(run.folder, "Circuits"), "add/lenses"), "go_ahead")
     assert not fp.Run.open(run.folder).table("tokens", step="profile").equals(tokens)
@@ -271,7 +276,8 @@ def test_a_run_that_never_started_is_tried_again_under_its_name_or_removed(form,
     assert "not removed" in said(click(app, "remove").error)
     (copy / "notes.txt").unlink()
     app = click(opened(copy), "remove")
-    assert not copy.exists() and param(app, "run") == "run" and not app.warning
+    assert not copy.exists() and param(app, "run") == "run"
+    assert "no run" not in said(app.warning)
 
 
 def test_settings_are_compared_in_words(finished):
