@@ -10,23 +10,10 @@ from app_pages import click, opened, param, sound, text_of
 
 import forkpoint as fp
 from forkpoint.app.browser.shell import pages
-from forkpoint.app.jobs import launcher, worker
+from forkpoint.app.jobs import launcher
 from forkpoint.experiments.curation.choices import DatasetChoices, ExportOverrides
 
-
-@pytest.fixture(autouse=True)
-def jobs_run_here(monkeypatch):
-    pairs = {}
-
-    def start(job, request):
-        job.ask(request)
-        job.report("waiting", os.getpid())
-        worker._run(job, pairs)
-
-    monkeypatch.setattr(launcher, "start_live", start)
-    monkeypatch.setattr(launcher, "start_experiment", lambda job, c: start(job, {"config": c}))
-
-
+pytestmark = pytest.mark.usefixtures("jobs_run_here")
 PAGES = [*pages(), "Runs"]
 
 
