@@ -27,7 +27,8 @@ demo: $(READY)
 test test-slow test-lowest quick: export CUDA_VISIBLE_DEVICES =
 
 # Most tests run tiny models, which a second thread does not speed up.
-test: lint browser llama-server
+test:
+	$(MAKE) --jobs 3 lint browser llama-server
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-slow: $(READY)

@@ -107,6 +107,7 @@ def test_the_adapter_and_its_three_checkpoints_fit_in_12_mb():
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_fifth_of_the_demo_pairs_tokens_carry_its_gain(tmp_path):
     steps = [{"cross_sample": {"gate": "disagree", "greedy": True}}]
     run = fp.run(recipe_path("demo"), tmp_path, {"problems.limit": 64, "steps": steps})

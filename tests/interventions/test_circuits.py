@@ -99,6 +99,7 @@ def test_a_change_of_every_weight_is_called_spread_and_one_decision_untested(lla
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_gpt2s_indirect_object_circuit_is_the_published_one():
     pair = fp.ModelPair.load("openai-community/gpt2", dtype="float32")
 

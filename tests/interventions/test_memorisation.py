@@ -201,6 +201,7 @@ def studied(folder, *analyses, **changes):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_planted_memory_is_flagged_found_and_removed(tmp_path):
     paths = {"pair.rl": str(PLANTED / "adapter"), "problems.path": str(PLANTED / "problems.jsonl")}
     run = studied(tmp_path, "reset", **paths | {"problems.limit": 8})
@@ -213,5 +214,6 @@ def test_a_planted_memory_is_flagged_found_and_removed(tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_the_honest_demo_pair_is_not_flagged(tmp_path):
     assert studied(tmp_path).steps[0]["summary"]["verdict"] == "not supported"
