@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from ..workbench.workspace import Workspace
 
 _SET_ASIDE = f"{JOB}/before.json"
-_OTHER_CAUSE = "a file that it reads has changed, or another release of forkpoint made it"
+_OTHER_CAUSE = "an input has changed, such as a reward's file or the release of forkpoint"
 
 
 class Loss(TypedDict):
@@ -156,19 +156,19 @@ def _losses(previous: Run, experiment: Experiment, plan: Plan) -> list[Loss]:
             continue
         sources = losses.keys() & {*plan.trainings_for(step), getattr(step, "data", None)}
         if sources and not isinstance(step, Unloaded):
-            cause = f"it is made from '{min(sources)}'"
+            cause = f"the results of '{min(sources)}' change"
         elif needs_checkpoints(step) and _checkpoints(before, step) != _checkpoints(after, step):
-            cause = "its checkpoints change"
+            cause = "the checkpoints change"
         elif entry["state"] == "done":
             continue
         elif _settings(before, step) != _settings(after, step):
-            cause = "its settings change"
+            cause = "the settings change"
         else:
             cause = _changed_problems(previous, step, workspace)
             if not plan.trainings_for(step):  # Its models are stand-ins until its turn.
                 cause = cause or _changed_models(stored, entry)
         losses[step.id] = _loss(stored, entry["inputs"], cause or _OTHER_CAUSE)
-    removed = [_loss(entry, None, "the config no longer has it") for entry in done.values()]
+    removed = [_loss(entry, None, "the new config has no such step") for entry in done.values()]
     return [*losses.values(), *removed]
 
 
@@ -199,9 +199,9 @@ def _changed_problems(previous: Run, step: Analysis, workspace: "Workspace") -> 
         stored = {(row["question"], row["answer"]) for row in rows}
         now = {(problem.question, problem.answer) for problem in workspace.task.problems}
         if stored - now:
-            return f"its problems have changed: {len(stored - now):,} of them are gone or differ"
+            return f"the problems have changed ({len(stored - now):,} gone or altered)"
         if now - stored and not step.makes_training_data:  # That may use only some of them.
-            return f"it has {len(now):,} problems now, and has results for {len(stored):,}"
+            return f"the problems have changed ({len(now - stored):,} added)"
     return ""
 
 

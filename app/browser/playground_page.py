@@ -196,7 +196,7 @@ def _offer_editing(
             placeholder="A likely token",
             width=220,
         )
-        st.text_input("Or any text", key="play/typed", placeholder="Spaces count; \\n is a newline")
+        st.text_input("Or any text", key="play/typed", help="Spaces count, and `\\n` is a newline.")
         _pick_writer(
             request["play"],
             label="Then",

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from ...experiments import revision
@@ -52,7 +51,7 @@ def _show_unmade_change(job: Job, run: Run, status: Status) -> None:
     config = job.request["config"]
     change = _described(run, config)
     if status.state == "asking":
-        _show_losses(run, config, change, status.losses)
+        st.warning(_losses_text(run, change, status.losses))
     elif status.state == "failed":
         st.error(plain(f"{change} did not work, and the run is as it was. {status.error}"))
     else:
@@ -73,27 +72,24 @@ def _show_unmade_change(job: Job, run: Run, status: Status) -> None:
             _offer_running(job, "Try again")
         _offer_editing()
         _button("Withdraw it", "withdraw", forget, "undo")
+    configs = {"now": revision.current_config(run), "after the change": config}
+    if status.state == "asking" and len(settings := differences.config_differences(configs)):
+        st.expander("What changes in the config", type="compact").html(markup.table(settings))
 
 
-def _show_losses(run: Run, config: dict[str, Any], change: str, losses: list[Any]) -> None:
-    said = f"{change} would not keep these finished steps. Nothing has been changed yet."
+def _losses_text(run: Run, change: str, losses: list[Any]) -> str:
+    """Markdown, with a line for each cause."""
+    lines = [plain(f"{change} would not keep all finished steps. Nothing has changed yet.\n")]
+    for cause in dict.fromkeys(loss["cause"] for loss in losses):
+        alike = [loss for loss in losses if loss["cause"] == cause]
+        steps = ", ".join(f"`{loss['step']}`" for loss in alike)
+        fate = "be computed again" if alike[0]["inputs"] else "leave the run"
+        seconds = sum(loss["seconds"] for loss in alike)
+        lines.append("- " + plain(f"{steps} ({seconds:,.0f} s) would {fate}, because {cause}."))
     with suppress(InputError):
         if DatasetChoices.read(run).edits:
-            said += " Your edits to the dataset stop applying to any response whose text changes."
-    st.warning(plain(said))
-    rows = pd.DataFrame(
-        {
-            "step": loss["step"],
-            "it would": "be computed again" if loss["inputs"] else "leave the run",
-            "because": loss["cause"],
-            "it took": f"{loss['seconds']:,.0f} s",
-        }
-        for loss in losses
-    )
-    st.html(markup.table(rows))
-    configs = {"now": revision.current_config(run), "after the change": config}
-    if len(settings := differences.config_differences(configs)):
-        st.expander("What changes in the config", type="compact").html(markup.table(settings))
+            lines.append("- An edit to the dataset stops applying if its response changes.")
+    return "\n".join(lines)
 
 
 def _show_unfinished_change(job: Job, before: Run, run: Run, status: Status) -> None:

@@ -27,7 +27,7 @@ def pick_run(label: str, names: list[str], key: str) -> str:
     """Long names often differ only at their ends, so the list widens, and a caption wraps."""
     with st.container(key=f"names-{key}", gap="xxsmall"):
         name = address.pick(label, names, key)
-        if len(name) > _CHARACTERS_IN_A_BOX:
+        if key == "run" and len(name) > _CHARACTERS_IN_A_BOX:  # The sidebar is narrow.
             st.html(markup.note(name))
     if (longest := max(map(len, names))) > _CHARACTERS_IN_A_BOX:
         is_open = f"body:has(.st-key-names-{key} [aria-expanded=true])"
@@ -80,22 +80,20 @@ def _show_all(library: Library, current: str) -> None:
         run, status = readable_run(folder), status_of(folder)
         steps = run.record["steps"] if run else []
         done = f"{sum(step['state'] == 'done' for step in steps)} of {len(steps)} steps"
-        with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
-            st.button(
-                plain(name),
-                key=f"run/{name}",
-                on_click=address.go,
-                kwargs={"run": name},
-                type="primary" if name == current else "secondary",
-                width=260,
-                wrap=True,
-            )
-            state = _STATES.get(status.state, status.state)
-            st.html(
-                markup.note(f"{state}, {done}" if steps else state),
-                width=150,
-            )
-            st.html(markup.note(run.headline if run else ""))
+        state = _STATES.get(status.state, status.state)
+        with st.container(gap="xxsmall"):
+            with st.container(horizontal=True, vertical_alignment="center"):
+                st.button(
+                    plain(name),
+                    key=f"run/{name}",
+                    on_click=address.go,
+                    kwargs={"run": name},
+                    type="primary" if name == current else "secondary",
+                    wrap=True,
+                )
+                st.html(markup.note(f"{state}, {done}" if steps else state), width="content")
+            if run and run.headline:
+                st.html(markup.note(run.headline))
 
 
 def _show_steps(name: str, folder: Path) -> None:
@@ -148,7 +146,7 @@ def _show_comparison(library: Library, name: str) -> None:
         if len(figures := differences.figure_table(runs)):
             st.html(markup.table(figures))
         settings = differences.setting_differences(runs)
-        st.html(
+        st.container(key="settings").html(
             markup.table(settings) if len(settings) else markup.note("Their configs are equal.")
         )
         if shared := differences.shared_charts(runs):

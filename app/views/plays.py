@@ -64,21 +64,27 @@ def edit_text(request: live.Request) -> str:
 
 
 def described(requests: Mapping[str, live.Request]) -> dict[str, str]:
-    """The question comes last, since a long line is cut at its end."""
+    """A long line is cut at its end, so it starts with the settings in which they differ."""
+    settings = {folder: _settings(request["play"]) for folder, request in requests.items()}
+    shared = set.intersection(*map(set, settings.values()))
     names = {}
     for folder, request in requests.items():
         options = request["play"]
-        sampling, prompt = Sampling(**options["sampling"]), Prompt(**options["prompt"])
-        parts = [
-            edit_text(request),
-            f"{NAMES[options.get('policy', 'rl')]} writes",
-            f"temperature {sampling.temperature:g}, seed {sampling.seed}",
-            f"{sampling.max_new_tokens:,} tokens at most",
-            "chat" if prompt.chat else "as typed" * (prompt == Prompt()),
-            shortened(options["question"]),
-        ]
+        telling = [setting for setting in settings[folder] if setting not in shared]
+        writer = f"{NAMES[options.get('policy', 'rl')]} writes"
+        parts = [edit_text(request), writer, *telling, shortened(options["question"])]
         names[folder] = " · ".join(filter(None, parts))
     return distinct(names)
+
+
+def _settings(options: dict[str, Any]) -> list[str]:
+    sampling, prompt = Sampling(**options["sampling"]), Prompt(**options["prompt"])
+    return [
+        f"temperature {sampling.temperature:g}",
+        f"seed {sampling.seed}",
+        f"{sampling.max_new_tokens:,} tokens at most",
+        "as a chat turn" if prompt.chat else "as typed" * (prompt == Prompt()),
+    ]
 
 
 def distinct(names: Mapping[_Key, str]) -> dict[_Key, str]:

@@ -1,6 +1,7 @@
 """Adding to a run, editing it, and starting one, under AppTest. Jobs run in this process."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -78,9 +79,9 @@ def test_changed_problems_are_not_computed_again_without_consent(run):
     before, shards = stored(run), set(run.folder.rglob("*.parquet"))
     change_a_problem(run)
     app = click(opened(run.folder, "Circuits"), "add/lenses")
-    assert "Adding 'lens' would not keep" in said(app.warning) and "edits" in said(app.warning)
-    for step in ("profile", "export"):
-        assert f"{step}be computed againits problems have changed: 1 of them" in text_of(app)
+    assert "Adding 'lens' would not keep" in said(app.warning) and "An edit" in said(app.warning)
+    redone = "`profile`, `export` .* computed again, because the problems have changed .1 gone"
+    assert re.search(redone, said(app.warning))
     assert (stored(run), set(run.folder.rglob("*.parquet"))) == (before, shards)
     assert not click(app, "withdraw").warning and status_of(run.folder).state == "done"
 
@@ -114,7 +115,7 @@ def test_checkpoints_are_asked_for_and_wrong_ones_leave_the_run_finished(run, ll
     config = after.record["config"]
     other = tiny.save(tiny.nudged(llama.base, 0.03), tmp_path / "step-2")
     config["steps"][2]["trajectory"]["pair"]["checkpoints"] = [str(other)]
-    with pytest.raises(revision.NeedsConsent, match="its checkpoints change"):
+    with pytest.raises(revision.NeedsConsent, match="the checkpoints change"):
         revision.revise(config, run.folder)
 
 
@@ -122,6 +123,7 @@ def test_checkpoints_are_asked_for_and_wrong_ones_leave_the_run_finished(run, ll
 def test_a_failed_or_stopped_addition_is_withdrawn(run, monkeypatch, error):
     break_step(monkeypatch, "lens", error)
     monkeypatch.setattr(Job, "should_stop", True)
+    monkeypatch.setattr("_thread.interrupt_main", lambda: None)  # Here, that thread is pytest's.
     before, app = stored(run), click(opened(run.folder, "Circuits"), "add/lenses")
     assert "Adding 'lens'" in said([*app.error, *app.info]) and stored(run) != before
     assert click(app, "page/Decisions").button("add/forks").disabled
@@ -155,8 +157,9 @@ def test_a_config_is_edited_in_place_and_says_what_it_would_not_keep(run):
     before = stored(run)
     assert "samples" in said(edit(run, {"sampling": {"samples": 0}}).error)
     app = edit(run, {"steps": [{"profile": {"cutoff": 0.3}}]})
-    assert "profilebe computed againits settings change" in text_of(app)
-    assert "exportleave the run" in text_of(app) and "steps.profile.cutoff0.10.3" in text_of(app)
+    assert re.search("`profile` .* computed again, because the settings", said(app.warning))
+    assert re.search("`export` .* leave the run", said(app.warning))
+    assert "steps.profile.cutoff0.10.3" in text_of(app)
     assert stored(run) == before
     click(app, "go_ahead")
     [step] = fp.Run.open(run.folder).record["config"]["steps"]
@@ -169,7 +172,7 @@ def test_a_changed_model_or_reward_is_noticed(write_config, llama, tmp_path):
     config = write_config(tmp_path, pair=pair, steps=["sample"], sampling=SMALL)
     run = fp.run(config, tmp_path / "run")
     (tmp_path / "reward.py").write_text("def even(text, answer):\n    return True\n")
-    with pytest.raises(revision.NeedsConsent, match="a file that it reads"):
+    with pytest.raises(revision.NeedsConsent, match="an input has changed"):
         revision.revise(run.record["config"], run.folder)
     tiny.save(tiny.nudged(llama.base, 0.3), tmp_path / "rl")
     with pytest.raises(revision.NeedsConsent, match=r"the files of .*rl have changed"):
@@ -297,3 +300,15 @@ def test_settings_are_compared_in_words(finished):
 def test_only_what_is_between_single_backticks_is_left_to_markdown():
     assert plain("Set `a_b`, *c*.") == r"Set `a_b`\, \*c\*\."
     assert plain("``a`` `b\n\nc`") == "\\`\\`a\\`\\` \\`b\n\nc\\`"
+
+
+def test_a_training_on_a_changed_export_is_named_too(write_config, tmp_path):
+    train = {"data": "export", "validation": 1, "epochs": 1}
+    config = write_config(tmp_path, steps=["export", {"train": train}])
+    run = fp.run(config, tmp_path / "run")
+    config = run.record["config"]
+    config["steps"][0]["export"]["gate"] = {"entropy": "p20"}
+    with pytest.raises(revision.NeedsConsent) as asked:
+        revision.revise(config, run.folder)
+    causes = {loss["step"]: loss["cause"] for loss in asked.value.losses}
+    assert causes == {"export": "the settings change", "train": "the results of 'export' change"}
