@@ -22,7 +22,8 @@ from .run_form import CHECKPOINTS_HINT, FIELDS, MODEL_HINT, listed_folders
 
 def show_missing(run: Run, what: str, step: str) -> None:
     """`step` is one entry of `steps`, as YAML."""
-    [(name, options)] = entries_of({"steps": [yaml.safe_load(step)]})
+    [(kind, options)] = entries_of({"steps": [yaml.safe_load(step)]})
+    name = str(kind)
     if any(entry["name"] == name and entry["state"] != "done" for entry in run.record["steps"]):
         st.info(f"This run has no {what} yet: its `{name}` step has not finished.")
         return
@@ -33,7 +34,7 @@ def show_missing(run: Run, what: str, step: str) -> None:
         st.markdown(f"This run has no {what}. Add this to its `steps`; finished work is reused.")
         shown, config, obstacle = st.empty(), None, ""
         try:
-            config = _checked(run, str(name), options, f"add/{what}/{run.folder}").resolved()
+            config = _checked(run, name, options, f"add/{what}/{run.folder}").resolved()
         except InputError as error:
             obstacle = str(error)
         if options["id"] == name:
