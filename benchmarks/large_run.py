@@ -13,7 +13,9 @@ from forkpoint.workbench.storage.shards import shard_name, write_shard
 from forkpoint.workbench.storage.writer import write_record
 
 LENGTH, COPIES = 16_000, 10
-_SMALL = {"problems.limit": 8, "steps.patch.decisions": 2, "steps.path_patch.decisions": 2}
+_SMALL = {"problems.limit": 8} | {
+    f"steps.{name}.decisions": 2 for name in ("patch", "path_patch", "lens")
+}
 _RESPONSES_PER_SHARD = 3
 
 

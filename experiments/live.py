@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from ..workbench.pair.model_pair import ModelPair
 
 Request = dict[str, Any]
-AT_A_TOKEN = {"fork": ("forks",), "trace": ("patch", "path_patch"), "lens": ("lens",)}
+AT_A_TOKEN = {"fork": ("forks",), "trace": ("patch", "path_patch", "lens"), "lens": ("lens",)}
+"""The steps of each action. A trace's lens records where its heads attend."""
 
 
 def at_token(
@@ -40,7 +41,10 @@ def at_token(
         place["between"] = list(rivals(row))
     if rollout["rollout_id"].startswith(MARK):
         place["policy"] = rollout["policy"]  # Without `rollouts.policy`, it says who wrote them.
-    steps = [{name: _settings_of(run, profile) | place} for name in AT_A_TOKEN[action]]
+    # In a hybrid, freezing the heads does not isolate a path.
+    is_hybrid = entry_of(run, profile)["summary"].get("architecture", {}).get("recurrent_layers")
+    names = [name for name in AT_A_TOKEN[action] if name != "path_patch" or not is_hybrid]
+    steps = [{name: _settings_of(run, profile) | place} for name in names]
     about = {"action": action, "at": place["at"], "text": text_hash(rollout)}
     return _request(run, profile, steps) | about
 

@@ -139,6 +139,9 @@ class Forks(DecisionAnalysis, GradedAnalysis):
             + unreadable_note(forked.fork_continuations, "continuation")
             + failure_note(forked.fork_continuations)
         )
+        if self.between:
+            base, rl = (repr(workspace.pair.tokenizer.decode([token])) for token in self.between)
+            cells += f" Here {base} stands in for the base's token and {rl} for RL's."
         unit = " in mean reward" if measure.is_reward else ""
         worth = (
             f"RL's choice is worth {measure.difference(means['choice'])}{unit}, and its "

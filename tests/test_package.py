@@ -67,6 +67,7 @@ def test_the_demo_runs_from_the_wheel_beside_a_users_own_app_and_experiments(whe
         "steps.cross_sample.control=false",
         "steps.patch.decisions=1",
         "steps.path_patch.decisions=1",
+        "steps.lens.decisions=1",
     ]
     result = subprocess.run(
         [sys.executable, "script.py", "demo", *(f"--set={assignment}" for assignment in small)],

@@ -10,10 +10,15 @@ import streamlit as st
 _BENEATH = {
     "run": ("profile", "step", "play", "other"),
     "page": ("step", "show", "row", "at"),
-    "profile": ("response",),
+    "profile": ("response", "order", "only_outcome", "only_problem", "only_text"),
+    **dict.fromkeys(("order", "only_outcome", "only_problem", "only_text"), ("response",)),
     "response": ("token",),
+    **dict.fromkeys(("token", "show"), ("chart", "case")),
+    "charts": ("chart", "token_text"),
+    "token_text": ("token_id",),
+    "chart": ("point",),
     "play": ("at",),
-    "step": ("row", "arm", "control", "turn", "asked", "mixed"),
+    "step": ("charts", "case", "fix", "row", "arm", "control", "turn", "asked", "mixed"),
     "turn": ("mixed",),
     "asked": ("mixed",),
     "row": ("at",),
@@ -59,16 +64,32 @@ def pick(
     label: str, options: Sequence[str], key: str, name: Callable[[str], str] = str, **style: Any
 ) -> str:
     """A select box over one key of the URL."""
-    widget = f"pick/{key}"
-    st.session_state[widget] = get(key) if get(key) in options else options[0]
-    return st.selectbox(
-        label,
-        options,
-        format_func=name,
-        key=widget,
-        on_change=lambda: go(**{key: st.session_state[widget]}),
-        **style,
-    )
+    widget = _bound(key, get(key) if get(key) in options else options[0])
+    return st.selectbox(label, options, format_func=name, **widget, **style)
+
+
+def pick_or_none(
+    label: str,
+    options: Sequence[str],
+    key: str,
+    name: Callable[[str], str] = str,
+    empty: str = "Any",
+) -> str | None:
+    """The same for a choice that can be left empty."""
+    widget = _bound(key, get(key) if get(key) in options else None)
+    return st.selectbox(label, options, None, name, placeholder=empty, **widget)
+
+
+def pick_segment(label: str, options: Sequence[str], key: str) -> str:
+    """The same as a row of buttons."""
+    widget = _bound(key, chosen := next((name for name in options if name == get(key)), options[0]))
+    st.segmented_control(label, options, required=True, label_visibility="collapsed", **widget)
+    return chosen
+
+
+def typed(label: str, key: str, **style: Any) -> str:
+    """A text box over one key of the URL."""
+    return st.text_input(label, **_bound(key, get(key) or ""), **style) or ""
 
 
 def step_through(label: str, names: dict[str, str], key: str) -> str:
@@ -85,6 +106,13 @@ def step_through(label: str, names: dict[str, str], key: str) -> str:
         )
     fill(key, chosen)
     return chosen
+
+
+def _bound(key: str, shown: str | None) -> dict[str, Any]:
+    """The arguments of a widget that shows this, and moves the URL when it is changed."""
+    widget = f"pick/{key}"
+    st.session_state[widget] = shown
+    return {"key": widget, "on_change": lambda: go(**{key: st.session_state[widget] or None})}
 
 
 def _change(changes: dict[str, object]) -> None:

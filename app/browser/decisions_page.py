@@ -6,7 +6,7 @@ from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..views import switches
 from ..views.responses import shortened
-from . import parts
+from . import address, parts
 
 _STEPS = {
     "minimal fixes": "minimal_fix: {max_problems: 8}",
@@ -26,6 +26,8 @@ def _show_step(run: Run, entry: StepRecord) -> None:
         if fixed.step_id == entry["id"]
     }
     if names:
-        problem_id = st.selectbox("Problem, smallest fix first", list(names), 0, names.__getitem__)
+        problem_id = address.pick(
+            "Problem, smallest fix first", list(names), "fix", names.__getitem__
+        )
         st.html(switches.fix_markup(run, entry["id"], problem_id, with_question=True))
     parts.show_step(run, entry)

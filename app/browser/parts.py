@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import streamlit as st
@@ -12,7 +12,7 @@ from ...workbench.core.errors import counted
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..plots.figures import by_title, draw
-from ..plots.maps import clickable
+from ..plots.targets import Target, name_at, targets, with_targets
 from ..views import markup, reproduction, scope, topics
 from ..views.spreadsheet import as_csv
 from ..views.user_steps import all_findings
@@ -21,51 +21,74 @@ from .missing_steps import offer_more
 from .notices import plain
 
 StoredChart = dict[str, Any]
-Point = dict[str, Any]
 MOST_LISTED = 500
 """Options of a select box. More would slow every rerun."""
 _TOO_LARGE_FOR_CSV = {"tokens", "vocabulary", "tokenizer", "corrections", "top_tokens"}
+_CLICKED = {"bar": "a bar, or above it,", "line": "a point", "heatmap": "a head"}
 _PLOT_OPTIONS = {"displaylogo": False, "modeBarButtons": [["toImage", "resetScale2d"]]}
 
 
-def show_chart(chart: StoredChart, key: str, takes_clicks: bool = False) -> Point | None:
-    """Returns the point that is selected in it."""
-    figure = draw(chart)
-    if not takes_clicks:
-        st.plotly_chart(figure, key=key, config=_PLOT_OPTIONS)
-        return None
-    if chart["kind"] == "heatmap":
-        clickable(figure, chart)
-    event = st.plotly_chart(
-        figure, key=key, config=_PLOT_OPTIONS, on_select="rerun", selection_mode="points"
-    )
-    return next(iter(event.selection.points), None)
+class Clicks(NamedTuple):
+    """What a click on one step's charts leads to. The URL holds the `chart` and the `point`."""
+
+    step_id: str
+    are_taken_by: Callable[[StoredChart], bool]
+    purpose: str
+    """It ends the invitation to click."""
+    show: Callable[[StoredChart, Target], None]
 
 
-def show_charts(
-    charts: Sequence[StoredChart],
-    key: str,
-    takes_clicks: Callable[[StoredChart], bool] = lambda chart: False,
-    on_click: Callable[[StoredChart, Point, str], None] | None = None,
-) -> None:
+def show_chart(chart: StoredChart, key: str) -> None:
+    st.plotly_chart(draw(chart), key=key, config=_PLOT_OPTIONS)
+
+
+def show_charts(charts: Sequence[StoredChart], key: str, clicks: Clicks | None = None) -> None:
     """Two to a row. What a click leads to is shown under its row."""
-    by_key = {f"{key}/{title}": chart for title, chart in by_title(charts).items()}
-    wide = {chart_key for chart_key, chart in by_key.items() if chart["kind"] == "graph"}
+    titled = by_title(charts)
+    wide = {title for title, chart in titled.items() if chart["kind"] == "graph"}
     rows: list[list[str]] = []
-    for chart_key in by_key:
-        if rows and len(rows[-1]) == 1 and wide.isdisjoint([*rows[-1], chart_key]):
-            rows[-1].append(chart_key)
+    for title in titled:
+        if rows and len(rows[-1]) == 1 and wide.isdisjoint([*rows[-1], title]):
+            rows[-1].append(title)
         else:
-            rows.append([chart_key])
+            rows.append([title])
     for row in rows:
-        points = {}
-        for column, chart_key in zip(st.columns(1 if row[0] in wide else 2), row, strict=False):
+        chosen = []
+        for column, title in zip(st.columns(1 if row[0] in wide else 2), row, strict=False):
+            chart = titled[title]
             with column:
-                chart = by_key[chart_key]
-                points[chart_key] = show_chart(chart, chart_key, takes_clicks(chart))
-        for chart_key, point in points.items():
-            if point and on_click:
-                on_click(by_key[chart_key], point, chart_key)
+                if not (clicks and clicks.are_taken_by(chart) and targets(chart)):
+                    show_chart(chart, f"{key}/{title}")
+                elif target := _show_clickable(chart, title, f"{key}/{title}", clicks):
+                    chosen.append(partial(clicks.show, chart, target))
+        with st.container():
+            for show in chosen:
+                show()
+
+
+def _show_clickable(chart: StoredChart, title: str, key: str, clicks: Clicks) -> Target | None:
+    """Returns the point that the URL names in it.
+
+    That point is marked in the figure, and Streamlit takes another figure for a new widget. So
+    the browser keeps no selection of its own, which Back would leave behind.
+    """
+    name = f"{clicks.step_id}: {title}"
+    linked = address.get("point") if address.get("chart") == name else None
+    chosen = targets(chart).get(linked or "")
+
+    def hear() -> None:
+        for point in st.session_state[key].selection.points[:1]:
+            clicked = name_at(chart, point["curve_number"], point["point_index"])
+            address.go(
+                **{"chart": None} if clicked == linked else {"chart": name, "point": clicked}
+            )
+
+    figure = with_targets(draw(chart), chart, chosen)
+    st.plotly_chart(figure, key=key, config=_PLOT_OPTIONS, on_select=hear, selection_mode="points")
+    st.caption(f"Click {_CLICKED[chart['kind']]} {clicks.purpose}.", text_alignment="center")
+    if linked and not chosen:
+        st.warning(plain(f"This chart has no point '{linked}'."))
+    return chosen
 
 
 def show_findings(

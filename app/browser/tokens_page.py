@@ -1,21 +1,20 @@
 """Responses as coloured text, and what each model thought at each token."""
 
-from typing import Any
-
 import pandas as pd
 import streamlit as st
 
-from ...workbench.core.errors import counted
+from ...experiments.stored import entry_of
 from ...workbench.storage.run import Run
 from ...workbench.storage.tables import to_frame
 from ..views import markup, responses
 from ..views.profiled import Profiled, profile_ids, profiled
 from ..views.spelling import pieces
 from ..views.token_view import response_view
-from . import address, parts
+from . import address, parts, token_filters
 from .missing_steps import show_missing
 from .notices import plain
-from .token_actions import show_actions, show_context
+from .token_actions import show_actions
+from .token_context import show_counterpart, show_fix
 from .token_panel import token_panel
 
 
@@ -25,20 +24,24 @@ def show_tokens(run: Run) -> None:
         return
     with st.sidebar:
         profile = profiled(run, address.pick("Profile", ids, "profile") if ids[1:] else ids[0])
-        rollout_ids = _filtered(profile)
+        rollout_ids = token_filters.filtered(profile)
+    if (linked := address.get("response")) in profile.index.index and linked not in rollout_ids:
+        rollout_ids.insert(0, str(linked))
     if not rollout_ids:
-        st.info("No response passes these filters. Loosen them in the sidebar.")
+        token_filters.explain_no_match(profile)
         return
     with st.container():
+        parts.show_origin(run, entry_of(run, profile.step_id))
         chosen = _pick_response(profile, rollout_ids)
     response = profile.response(chosen)
     st.html(markup.question(response.problem, response.rollout))
     about = f"{run.folder}/{profile.step_id}/{chosen}"
     position = token_panel(
-        response_view(profile, chosen), about, response.length, response.most_divergent
+        response_view(profile, chosen), about, response.length, response.main_decision
     )
     show_actions(profile, response, position)
-    show_context(profile, response)
+    show_counterpart(profile, response)
+    show_fix(profile, response)
     step = f"step={profile.step_id!r}"
     python = [
         f'tokens = run.table("tokens", {step}, where={{"rollout_id": {chosen!r}}})',
@@ -47,35 +50,6 @@ def show_tokens(run: Run) -> None:
     ]
     parts.show_reproduction(run, [profile.step_id], python)
     parts.offer_csv("tokens", lambda: _spelt_tokens(profile, chosen), "response")
-
-
-def _filtered(profile: Profiled) -> list[str]:
-    def forget_response() -> None:
-        address.go(response=None)
-
-    kept: dict[str, Any] = {"on_change": forget_response, "persist_state": "session"}
-    key, questions = profile.run.folder, profile.problems.question
-    order = st.selectbox("Sort by", list(responses.ORDERS), key=f"{key}/order", **kept)
-    outcomes = list(responses.outcomes(profile))
-    outcome = st.selectbox("Outcome", outcomes, key=f"{key}/outcome", **kept)
-    problem = st.selectbox(
-        "Problem",
-        questions.index.tolist(),
-        index=None,
-        placeholder="Any",
-        key=f"{key}/problem",
-        **kept,
-    )
-    text = st.text_input(
-        "Text", placeholder="In the response or question", key=f"{key}/text", **kept
-    )
-    matches = responses.find(profile, order, outcome, problem, text or "")
-    listed = f", of which the first {parts.MOST_LISTED} are listed" * (
-        len(matches) > parts.MOST_LISTED
-    )
-    st.caption(f"{len(matches):,} of {counted(len(profile.index), 'response')}{listed}")
-    linked, ids = address.get("response") or "", matches.index[: parts.MOST_LISTED].tolist()
-    return [linked, *ids] if linked in profile.index.index and linked not in ids else ids
 
 
 def _pick_response(profile: Profiled, ids: list[str]) -> str:

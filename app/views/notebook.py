@@ -16,7 +16,7 @@ from ...workbench.storage.tables import to_arrow
 from . import markup
 from .document import document, embedded_view
 from .profiled import USUAL_CUTOFF, profiled
-from .responses import find
+from .responses import OPENING_ORDER, find
 from .token_view import profile_view, response_view
 
 if TYPE_CHECKING:
@@ -50,9 +50,9 @@ def token_view(
     source = Run.open(source) if isinstance(source, str | Path) else source
     if isinstance(source, Run):
         profile = profiled(source, step)
-        response = response or find(profile).index[0]
+        response = response or find(profile, OPENING_ORDER).index[0]
         chosen = profile.response(response)
-        view = embedded_view(response_view(profile, response), chosen.most_divergent)
+        view = embedded_view(response_view(profile, response), chosen.main_decision)
         return TokenView(document(response, markup.question(chosen.problem, chosen.rollout) + view))
     require_columns(source, "profile", "rollout_id", "top_ids_base", "js_top_p")
     if pair is None:

@@ -19,6 +19,7 @@ from ...workbench.storage.run import Run
 from .catalog import listed, rows_in, whole
 
 NAMES = {"base": "base", "rl": "RL"}
+NAMES_IN_TEXT = {"base": "the base", "rl": "RL"}
 USUAL_CUTOFF: float = Profile.model_fields["cutoff"].default
 
 
@@ -45,6 +46,12 @@ class Response:
     @property
     def most_divergent(self) -> int:
         return self.tokens["position"][int(np.argmax(self.tokens["js"]))].as_py()
+
+    @property
+    def main_decision(self) -> int:
+        """The most divergent position where the top tokens differ, or failing that of all."""
+        differs = self.tokens["rank_base_of_rl_top"].to_numpy() > 1
+        return self.tokens["position"][int(np.lexsort([self.tokens["js"], differs])[-1])].as_py()
 
 
 class Profiled:

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from ...workbench.core.errors import counted
+from .fixes import prospects
 from .profiled import NAMES, Profiled
 from .spelling import visible
 from .verdicts import verdict
@@ -29,7 +30,10 @@ _REWARDS = {
     "Reward above the mean": "score > score.mean()",
     "Reward below the mean": "score < score.mean()",
 }
+OPENING_ORDER = "Clearest gains first"
+"""It leads with the responses where a fork, a trace and a fix have the most to show."""
 ORDERS = {
+    OPENING_ORDER: ["has_decision", "known", "gain", "lead", "max_js"],
     "RL's wins first": ["lead", "max_js"],
     "Highest JS": ["max_js"],
     "Mean JS": ["mean_js"],
@@ -47,14 +51,17 @@ def outcomes(profile: Profiled) -> dict[str, str]:
 
 def find(
     profile: Profiled,
-    order: str = next(iter(ORDERS)),
+    order: str = "RL's wins first",
     outcome: str = "Any",
     problem: str | None = None,
     text: str = "",
 ) -> pd.DataFrame:
     """Rows of the profile's index."""
     index = profile.index
-    with_wins = index.assign(lead=(index.rl_score - index.base_score).clip(lower=0).fillna(0))
+    ranked = index.join(prospects(profile)[["known", "gain"]], on="problem_id").assign(
+        lead=(index.rl_score - index.base_score).clip(lower=0).fillna(0),
+        has_decision=index.decisions > 0,
+    )
     kept = pd.Series(True, index.index)
     if query := outcomes(profile)[outcome]:
         kept &= index.index.isin(index.query(query, engine="python").index)
@@ -62,7 +69,7 @@ def find(
         kept &= index.problem_id == problem
     if text:
         kept &= index.rollout_id.isin(_mentioning(profile, text))
-    return with_wins[kept].sort_values(ORDERS[order], ascending=False, kind="stable")
+    return ranked[kept].sort_values(ORDERS[order], ascending=False, kind="stable")
 
 
 def describe(profile: Profiled, row: dict[Any, Any]) -> str:

@@ -4,6 +4,10 @@
 const TOKENS_PER_BLOCK = 200;
 const [THINKING, CONTEXT] = [1, 2];
 const AS_CONTEXT = "The model did not write this token. Both models read it, and it is not measured, counted or trained on.";
+const TAKES_TEXT = "textarea, select, input:not([type=checkbox], [type=radio], [type=range]), [role=listbox], [role=menu]";
+const SLIDES = "[role=slider], [type=range]";
+const HAS_OPTIONS = "[role=radiogroup], [role=tablist], [type=radio]";
+let cameByTab = false;
 let preferredColouring = null;
 let listeningView = null;
 
@@ -173,16 +177,30 @@ class TokenView {
   }
 
   press(event) {
-    const path = event.composedPath();
-    const isTyping = path[0].isContentEditable || path[0].matches?.("input, textarea, select");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const decision = { n: 1, p: -1 }[event.key];
-    const hasArrows = path.includes(this.root) || !path[0].closest?.("[role], button");
-    const token = hasArrows && { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    const token = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
+    if (!(decision || token) || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (needsKey(event.composedPath()[0], Boolean(token))) return;
     if (decision) this.stepToDecision(decision);
-    else if (token) this.select(this.selected + token);
-    if (decision || token) event.preventDefault();
+    else this.select(this.selected + token);
+    event.preventDefault();
+    event.stopPropagation();
   }
 }
 
-document.addEventListener("keydown", (event) => listeningView?.root.isConnected && listeningView.press(event));
+// A click leaves the focus on a control that is then done with. One reached by Tab is about to be used.
+function needsKey(focused, isArrow) {
+  const isIn = (selector) => Boolean(focused.closest?.(selector));
+  if (isIn("[role=combobox]")) return cameByTab || isIn("[aria-expanded=true]");
+  if (focused.isContentEditable || isIn(TAKES_TEXT)) return true;
+  return isArrow && (isIn(SLIDES) || (cameByTab && isIn(HAS_OPTIONS)));
+}
+
+function hearKey(event) {
+  if (event.key === "Tab" || event.key === "Enter") cameByTab = event.key === "Tab";
+  if (listeningView?.root.isConnected) listeningView.press(event);
+}
+
+// Both come before the focused control hears of it.
+document.addEventListener("keydown", hearKey, true);
+document.addEventListener("pointerdown", () => (cameByTab = false), true);

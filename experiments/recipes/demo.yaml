@@ -34,5 +34,7 @@ steps:  # A step gets what it needs (rollouts, a profile) by itself, once.
   # Which parts make the choice, and which of them act straight on the logits?
   - patch: {decisions: 8, components: [head, mlp]}
   - path_patch: {decisions: 8}
+  # At which layer do the two part, and where do their heads look?
+  - lens: {decisions: 8}
   # Data that trains the gain in.
   - export: {format: reasonmaxxer, gate: {entropy: p50}, max_problems: 400, keep_shortest: 1, keep_each: 2}

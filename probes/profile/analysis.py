@@ -106,7 +106,7 @@ class Profile(Analysis):
             key_finding=how_many,
             headline=findings.headline(tables, self.cutoff, self.truncated),
             details=list(details(tables, self.top_p)),
-            summary=summary,
+            summary=summary | {"architecture": _architecture(workspace.pair)},
             charts=[
                 # Other charts are labelled with a model's tokens, which must stay as they are.
                 chart_in_pass_terms(chart, measure) if chart.kind == "histogram" else chart
@@ -153,6 +153,15 @@ class Profile(Analysis):
             **by_span,
             **rerouting,
         }
+
+
+def _architecture(pair: "ModelPair") -> dict[str, Any]:
+    """The app loads no model, and goes by this to tell what can be traced."""
+    from ...workbench.models.devices import recurrent_layers
+    from ...workbench.pair.preflight import shape
+
+    shapes = {role: shape(pair.members[role]) for role in ("base", "rl")}
+    return shapes | {"recurrent_layers": recurrent_layers(pair.members["base"].config)}
 
 
 def breakdown(

@@ -34,16 +34,20 @@ def rows_of(breakdowns: pd.DataFrame, breakdown: str, measure: str) -> pd.DataFr
 
 
 def bounds_of(breakdown: str, measure: str) -> list[Bounds] | None:
-    """The positions in each bin of a breakdown, where a bin is a set of them."""
+    """The positions in each bin of a breakdown, where a bin is a set of them.
+
+    A measure that is averaged over the bin is named with no limits, so that examples state it.
+    """
+    averaged: Bounds = {measure: (None, None)}
     match breakdown:
         case "histogram":
             return _between(measure, HISTOGRAMS[measure])
         case "position":
-            return _between("tenth", range(9))
+            return [bounds | averaged for bounds in _between("tenth", range(9))]
         case "span":
-            return _between("thinking", [0])[::-1]
+            return [bounds | averaged for bounds in _between("thinking", [0])[::-1]]
         case "entropy":
-            return _between("entropy_base", ENTROPY_EDGES)
+            return [averaged | bounds for bounds in _between("entropy_base", ENTROPY_EDGES)]
         case "base_rank":
             ranks = _between("rank_base_of_rl_top", list(RANKS.values())[:-1])
             return [bounds | CHANGED for bounds in ranks]

@@ -36,7 +36,7 @@ def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, p
     press(page, "Fork")
     expect(page.get_by_role("button", name="Stop")).to_be_visible()
     page.reload()
-    expect(page.get_by_text("RL's choice of token")).to_be_visible()
+    expect(page.get_by_text("RL's follow-through")).to_be_visible()
     expect(token(page, row.position)).to_have_class(re.compile("selected"))
     expect(page.locator(".fp-title", has_text="right in")).to_have_count(4)
     holder = app.process.children()
@@ -45,6 +45,7 @@ def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, p
     expect(page.get_by_text(f"The decision is at {response}:{row.position}.").first).to_be_visible()
     click_point(page, page.locator(".scatterlayer .point").nth(2 * 3 + 1))
     expect(page.get_by_role("cell", name="head 1.2 → logits")).to_be_visible()
+    expect(page.get_by_text("What the last token reads")).to_be_visible()
     assert app.process.children() == holder and len(holder) == 1
 
     press(page, "Add to dataset")

@@ -29,7 +29,9 @@ def test_every_page_draws_each_of_its_steps_figures(rich, no_models):
         click(app, f"page/{page}")
         note()
         for group in [
-            control for control in app.get("button_group") if control.key in ("pick/step", "group")
+            control
+            for control in app.get("button_group")
+            if control.key in ("pick/step", "pick/charts")
         ]:
             for option in group.options:
                 sound(app.segmented_control(group.key).set_value(option.replace("\\", "")).run())
@@ -72,7 +74,7 @@ def test_a_link_opens_its_token_and_a_wrong_one_says_so(rich):
     app = opened(rich.folder, "Tokens", response="rl/9/9", token="-1", show="fork")
     assert "no response" in app.warning[0].value
     top = rich.table("tokens", step="profile", where={"rollout_id": param(app, "response")})
-    assert int(param(app, "token")) == top.js.argmax()
+    assert int(param(app, "token")) == top.js.where(top.rank_base_of_rl_top > 1).argmax()
     assert not (rich.folder / "live").exists()
 
 

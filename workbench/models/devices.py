@@ -117,6 +117,10 @@ def kv_bytes_per_token(config: Any, dtype: torch.dtype, device: torch.device) ->
     kv_heads = getattr(config, "num_key_value_heads", None) or heads
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     sizes = key_dtype(dtype, device).itemsize + dtype.itemsize
-    kinds = getattr(config, "layer_types", None) or ()
-    recurrent = sum(kind in ("linear_attention", "conv", "mamba") for kind in kinds)
-    return max(1, config.num_hidden_layers - recurrent) * kv_heads * width * sizes
+    return max(1, config.num_hidden_layers - recurrent_layers(config)) * kv_heads * width * sizes
+
+
+def recurrent_layers(config: Any) -> int:
+    """How many layers of a hybrid mix positions without attention."""
+    kinds = getattr(config.get_text_config(), "layer_types", None) or ()
+    return sum(kind in ("linear_attention", "conv", "mamba") for kind in kinds)

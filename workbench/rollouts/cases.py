@@ -49,6 +49,8 @@ class Cases:
     """What to call the two runs: keys of `RUN_LABELS`."""
     decisions: pd.DataFrame | None = field(default=None, compare=False)
     """The table that the cases were read from, unless they are contrasts."""
+    have_stand_ins: bool = field(default=False, compare=False)
+    """Whether the two tokens were named, and so need not be the models' own choices."""
 
     @classmethod
     def of(

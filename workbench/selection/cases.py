@@ -1,5 +1,6 @@
 """What the analyses that look inside a model have in common: they take decisions, or contrasts."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import model_validator
@@ -56,7 +57,8 @@ class CaseAnalysis(DecisionAnalysis):
             source = self.choose_decisions(workspace)
             if source.empty:
                 raise NothingToAnalyse(f"{NO_DECISION} {purpose}.", cases=0, **empty_summary)
-        return Cases.of(workspace.pair, source, self.bos, self.model)
+        cases = Cases.of(workspace.pair, source, self.bos, self.model)
+        return replace(cases, have_stand_ins=self.between is not None)
 
 
 def first_decision(pair: "ModelPair", cases: Cases) -> str:
@@ -64,11 +66,14 @@ def first_decision(pair: "ModelPair", cases: Cases) -> str:
     if cases.decisions is None:
         return ""
     first, decode = cases.decisions.iloc[0], pair.tokenizer.decode
+    base, rl = (repr(decode([token])) for token in (first.token_base, first.token_rl))
+    tokens = f"the base's token is {base} and RL's {rl}"
+    if cases.have_stand_ins:
+        tokens = f"{base} stands in for the base's choice and {rl} for RL's"
     return (
         f" The {'first' if len(cases) > 1 else 'decision'} is at "
         f"{first.rollout_id}:{first.position}. After "
-        f"{'...' + decode(first.context_ids[-8:])!r}, the base's token is "
-        f"{decode([first.token_base])!r} and RL's {decode([first.token_rl])!r}."
+        f"{'...' + decode(first.context_ids[-8:])!r}, {tokens}."
     )
 
 
