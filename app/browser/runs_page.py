@@ -153,7 +153,8 @@ def _show_comparison(library: Library, name: str) -> None:
             title = address.pick("A chart of both", list(shared), "compared")
             for column, run_name, chart in zip(st.columns(2), runs, shared[title], strict=True):
                 with column:
-                    parts.show_chart(chart | {"note": run_name}, f"compare/{run_name}")
+                    st.html(markup.note(run_name))  # In the chart, a long name would be cut.
+                    parts.show_chart(chart, f"compare/{run_name}")
         python = [f"other = fp.Run.open({str(runs[other].folder)!r})"]
         python += ["figures = fp.figures(run), fp.figures(other)"]
         parts.show_reproduction(runs[name], (), python)
