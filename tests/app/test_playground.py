@@ -97,6 +97,16 @@ def test_prompts_that_differ_past_what_is_shown_of_them_are_told_apart(app, tmp_
     assert len(set(field(app, "Prompts so far").options)) == 3
 
 
+def test_a_browser_that_lags_does_not_bring_back_the_earlier_result(app):
+    """A job's progress reruns the page, with whatever the browser's widgets hold by then."""
+    earlier, lagging = param(select(app, 2), "play"), app._tree.get_widget_states()
+    for state in [state for state in lagging.widgets if state.HasField("trigger_value")]:
+        lagging.widgets.remove(state)  # A browser sends no button that was not clicked.
+    app.text_input("play/typed").set_value("~")
+    later = param(click(app, "go_on"), "play")
+    assert param(app._run(lagging), "play") == later != earlier
+
+
 def test_a_chat_turn_is_offered_only_with_a_chat_template(app, llama, write_config, tmp_path):
     sent = field(app, "Sent")
     assert "As a chat turn" not in sent.options and "chat template" in sent.help
