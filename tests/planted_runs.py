@@ -34,10 +34,12 @@ def _run(name, folders, steps, limit):
 
 @pytest.fixture(scope="session")
 def sweep(tmp_path_factory):
-    """A real gain over 520 pairs. The first arm has no budget, and the second gate never fires."""
-    options = {"gates": {"js": [0.01, 0.69]}, "budgets": [0, 1, 2], "control": "replacements"}
-    back = {"id": "back", "direction": "reverse", "budgets": [0], "problems": {"limit": 2}}
-    steps = [{"cross_sample": options}, {"cross_sample": back}]
+    """A real gain over 520 pairs, whose first arm has no budget. `back` has a gate that is shut."""
+    back = {"id": "back", "direction": "reverse", "problems": {"limit": 2}}
+    steps = [
+        {"cross_sample": {"gate": {"js": 0.01}, "budgets": [0, 1, 2]}},
+        {"cross_sample": back | {"gate": {"js": 0.69}, "control": "replacements"}},
+    ]
     return _run("sweep", tmp_path_factory, lambda folder: steps, PROBLEMS)
 
 

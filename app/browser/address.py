@@ -22,6 +22,7 @@ _BENEATH = {
     "turn": ("mixed",),
     "asked": ("mixed",),
     "row": ("at",),
+    "group": ("from",),
 }
 _SHOWN, _MOVED = "address", "address/moved"
 

@@ -37,13 +37,12 @@ def _show_group(run: Run, entry: StepRecord) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = address.pick("Group", names, "group")
         rows = positions[positions.name == name].to_dict("records")
-        starts = range(0, len(rows), _AT_ONCE)
-        start = st.selectbox(
-            "By JS, highest first",
-            starts,
-            format_func=lambda start: f"{start + 1} to {min(start + _AT_ONCE, len(rows))}",
-            key=f"{run.folder}/{entry['id']}/{name}/start",
-        )
+        stretches = {
+            str(start + 1): f"{start + 1} to {min(start + _AT_ONCE, len(rows))}"
+            for start in range(0, len(rows), _AT_ONCE)
+        }
+        first = address.pick("By JS, highest first", list(stretches), "from", stretches.__getitem__)
+        start = int(first) - 1
     st.caption(
         f"The run keeps {len(rows):,} distinct ones of this group's {totals[name]:,} changed "
         "positions in RL's responses."

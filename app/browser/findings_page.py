@@ -3,7 +3,7 @@
 import streamlit as st
 
 from ...workbench.storage.run import Run
-from ..views import markup, overview, slices, topics
+from ..views import markup, overview, scope, slices, topics
 from ..views.captions import INTERVALS
 from ..views.report import report_html
 from . import address, parts
@@ -13,7 +13,8 @@ from .notices import explained, plain
 
 def show_overview(run: Run) -> None:
     with st.container(horizontal=True):
-        st.html(overview.answer(run))
+        if answer := overview.answer(run):
+            st.html(answer)
         st.download_button(
             "Report",
             lambda: report_html(run),
@@ -27,21 +28,22 @@ def show_overview(run: Run) -> None:
         st.html(example)
     for warning in run.record["warnings"]:
         st.warning(plain(warning), icon=":material/warning:")
-    if overview.highlights(run):
-        st.html(overview.highlight_cards(run) + markup.note(INTERVALS))
+    if cards := overview.highlight_cards(run):
+        st.html(cards + markup.note(INTERVALS))
     recovery, passing = st.columns(2)
     with recovery:
-        if chart := overview.recovery_chart(run):
-            parts.show_chart(chart, "recovery")
+        if curve := overview.recovery_chart(run):
+            _show_main_chart(run, curve, "recovery")
         else:
             show_missing(
                 run,
                 "recovery curve",
                 "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}",
             )
+    at_k = None
     with passing, explained():
-        if chart := overview.pass_at_k_chart(run):
-            parts.show_chart(chart, "pass@k")
+        if at_k := overview.pass_at_k_chart(run):
+            _show_main_chart(run, at_k, "pass@k")
         else:
             step = "gain_sources: {sampling: {samples: 8, temperature: 0.6}}"
             show_missing(run, "pass@k", step)
@@ -50,13 +52,18 @@ def show_overview(run: Run) -> None:
         st.html(slices.slice_tables(run, step_id))
     for entry in topics.steps_on(run, "Findings"):
         st.subheader(plain(entry["id"]), anchor=False)
+        parts.show_origin(run, entry)
         if parts.show_findings(entry):
-            others = [
-                other for other in entry["charts"] if other is not overview.pass_at_k_chart(run)
-            ]
-            parts.show_charts(others, entry["id"])
+            gave_first = at_k is not None and at_k.step_ids == [entry["id"]]
+            parts.show_charts(entry["charts"][1:] if gave_first else entry["charts"], entry["id"])
     python = "print(run.headline)", "figures = fp.figures(run)", 'fp.report(run, "report.html")'
     parts.show_reproduction(run, (), python)
+
+
+def _show_main_chart(run: Run, main: overview.MainChart, key: str) -> None:
+    if origin := scope.origin_if_mixed(run, *main.step_ids):
+        st.html(origin)
+    parts.show_chart(main.chart, key)
 
 
 def _show_key_findings(run: Run) -> None:
@@ -71,4 +78,5 @@ def _show_key_findings(run: Run) -> None:
                     width=150,
                     size="small",
                 )
-                st.html(markup.tag("div", "fp-sentence", markup.escaped(sentence)))
+                said = markup.tag("div", "fp-sentence", markup.escaped(sentence))
+                st.html(scope.origin_if_mixed(run, entry["id"]) + said)

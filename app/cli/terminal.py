@@ -12,8 +12,10 @@ from rich.padding import Padding
 from rich.table import Table
 
 from ...workbench.core.meter import duration
+from ...workbench.storage.answer import differing_parts
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
+from ...workbench.storage.scope import Scope, scopes
 from ..views.captions import INTERVALS
 from ..views.spelling import visible
 from ..views.user_steps import all_findings, is_user_step, opening_example
@@ -46,16 +48,19 @@ def print_findings(run: Run) -> None:
             text = text.replace("\n", f"\n{indent}")
         console.print(bullet + text, style=style, soft_wrap=True)
 
+    by_step, is_mixed = scopes(run.record), bool(differing_parts(run.record))
     for takeaway in run.takeaways:
         say(visible(takeaway), "bold")
     if (entry := opening_example(run)) and (example := entry["example"]):
         console.print()
         for line in _example_lines(example):
             say(visible(line), bullet="  ")
+        if is_mixed:
+            say(visible(f"From {entry['id']}: {by_step[entry['id']]}."), "dim", "  ")
     if run.takeaways:
         console.print()
-    for role, model in run.record["steps"][0]["models"].items():
-        say(f"{role + ':':<6}{model['source']}", "dim")
+    for line in _legend(list(by_step.values()), is_mixed):
+        say(visible(line), "dim")
     for warning in run.record["warnings"]:
         say(f"Warning: {warning}", "yellow")
     live, states = run.progress, [step["state"] for step in run.steps]
@@ -67,6 +72,8 @@ def print_findings(run: Run) -> None:
             say(f"{step['id']}: {_unfinished(state, live)}", "yellow")
             continue
         say(f"{step['id']} ({step['seconds']:.0f} s)", "bold cyan")
+        if is_mixed:
+            say(visible(str(by_step[step["id"]])), "dim", "  ")
         for line in _lines_of(run, step):
             say(line, bullet="  - ")
         for detail in step["details"]:
@@ -77,6 +84,18 @@ def print_findings(run: Run) -> None:
                 say(visible(detail["note"]), "dim", "    ")
     console.print()
     say(INTERVALS, "dim")
+
+
+def _legend(each: list[Scope], is_mixed: bool) -> list[str]:
+    """Where the models are: by role, or by name if the steps differ and so name their own."""
+    if is_mixed:
+        used = (model for one in each for model in (one.base, one.rl, *one.further_models))
+        return list(dict.fromkeys(f"{model.name}: {model.source}" for model in used if model))
+    return [
+        f"base: {each[0].base.source}",
+        *[f"rl:   {one.rl.source}" for one in each if one.rl][:1],
+        *[f"problems: {one.problems}" for one in each if one.problems][:1],
+    ]
 
 
 def _example_lines(example: dict[str, Any]) -> list[str]:

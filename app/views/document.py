@@ -30,7 +30,7 @@ def document(title: str, body: str, library: str = "") -> str:
 <style>{markup_style()}{asset("document.css", "token_view.css")}</style>
 <body>{body}
 <script>{library}</script>
-<script>{token_script()}{asset("document.js")}</script>
+<script>{token_script()}{asset("marks.js", "document.js")}</script>
 </body>
 </html>
 """

@@ -2,7 +2,8 @@
 
 import html
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -48,7 +49,7 @@ def detail(stored: Mapping[str, Any]) -> str:
 
 
 def worked_example(stored: Mapping[str, Any], origin: str) -> str:
-    """`origin` says which step it is from."""
+    """`origin` says which step it is from, where nothing above it does."""
 
     def branch(side: Mapping[str, str], role: str) -> str:
         sign = {"right": "✓ ", "wrong": "✗ "}.get(side["verdict"], "")
@@ -108,9 +109,9 @@ def outcome(rollout: Mapping[Any, Any]) -> str:
     return sign + said + ", cut off at the length limit" * (rollout["finish"] == "length")
 
 
-def column(title: str, body: str, role: str = "mixed") -> str:
+def column(title: str, body: str, role: str = "mixed", footer: str = "") -> str:
     heading = tag("div", "fp-title", escaped(title))
-    return tag("div", f"fp-response fp-{role}", heading, tag("div", "fp-text", body))
+    return tag("div", f"fp-response fp-{role}", heading, tag("div", "fp-text", body), footer)
 
 
 def side_by_side(*columns: str) -> str:
@@ -127,22 +128,35 @@ def with_marks(tokens: Sequence[bytes], marked: Collection[int], role: str) -> s
     return "".join(mark(piece, role) if is_marked else escaped(piece) for piece, is_marked in parts)
 
 
+def swap(text: str, role: str, displaced: bytes) -> str:
+    """A token with the one that it displaced above it, where the two cannot read as one number."""
+    line, newline, rest = text.partition("\n")
+    was = escaped(label(displaced))
+    token = mark(line + "↵" * len(newline), role)
+    # As an attribute, it also stays out of text that is copied.
+    both = f"<ruby title='in place of {was}'>{token}<rt data-displaced='{was}'></rt></ruby>"
+    return both + escaped(newline) + (mark(rest, role) if rest else "")
+
+
+def with_parts(tokens: Sequence[bytes], drawn: Mapping[int, Callable[[str], str]]) -> str:
+    """Text in which the tokens at some positions are each drawn by a function of their own."""
+    texts = pieces(tokens)
+    for at in sorted(drawn):
+        # A token that ends inside a character would have nothing to show, so it takes that one.
+        holder = next((later for later in range(at, len(texts)) if texts[later]), at)
+        if holder not in drawn:
+            texts[at], texts[holder] = texts[holder][0], texts[holder][1:]
+    return "".join(drawn.get(at, escaped)(text) for at, text in enumerate(texts))
+
+
 def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell) -> str:
-    """The base's failure up to where it goes wrong and after, beside the same with RL's tokens."""
-    first, wrong = fix["positions"][0], pieces(spell(failed["token_ids"]))
-    swaps = dict(zip(fix["positions"].tolist(), spell(fix["tokens_base"]), strict=True))
-    offered = mark(label(spell(fix["tokens_rl"])[0]), "rl")
-    failure = [
-        escaped("".join(wrong[:first])),
-        tag("del", "", mark(wrong[first], "base")) + offered,
-        tag("span", "fp-faint", escaped("".join(wrong[first + 1 :]))),
-    ]
-    fixed = (
-        tag("del", "", mark(label(swaps[at]), "base")) + mark(piece, "rl")
-        if at in swaps
-        else escaped(piece)
-        for at, piece in enumerate(pieces(spell(fix["token_ids"])))
-    )
+    """The base's failure, marked where it goes wrong, beside the same with RL's tokens."""
+    swaps = {
+        at: partial(swap, role="rl", displaced=token)
+        for at, token in zip(fix["positions"].tolist(), spell(fix["tokens_base"]), strict=True)
+    }
+    failure = with_marks(spell(failed["token_ids"]), [min(swaps)], "base")
+    fixed = with_parts(spell(fix["token_ids"]), swaps)
     measure = measure_of(failed)
     mended = "reaches the pass mark" if measure.is_reward else "✓ right"
     chances = (
@@ -150,8 +164,8 @@ def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell)
         f"against {fix['chance_without']:.0%} without it."
     )
     return side_by_side(
-        column(f"The base, greedily: {outcome(failed)}", "".join(failure), "base"),
-        column(f"With {counted(len(swaps), 'token')} from RL: {mended}", "".join(fixed)),
+        column(f"The base, greedily: {outcome(failed)}", failure, "base"),
+        column(f"With {counted(len(swaps), 'token')} from RL: {mended}", fixed),
     ) + ("" if pd.isna(fix["chance_with"]) else note(chances))
 
 

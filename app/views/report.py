@@ -7,12 +7,13 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from ...interventions.cross_sample.sweep import where
 from ...workbench.core.errors import InputError
 from ...workbench.storage.files import already_there, atomic
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..plots.figures import draw
-from . import markup, overview, slices, switches, table_previews, topics
+from . import markup, overview, scope, slices, sweeps, switches, table_previews, topics
 from .captions import INTERVALS
 from .document import document, embedded_figure, embedded_view
 from .markup import escaped, tag
@@ -66,16 +67,28 @@ def _summary(run: Run) -> Iterator[str]:
     yield overview.worked_example(run)
     yield from (tag("div", "warning", escaped(warning)) for warning in run.record["warnings"])
     yield overview.highlight_cards(run)
-    yield markup.sentences(f"{entry['id']}: {said}" for entry, said in overview.key_findings(run))
+    key_findings = (
+        tag(
+            "li",
+            "",
+            scope.origin_if_mixed(run, entry["id"]) or escaped(f"{entry['id']}: "),
+            escaped(said),
+        )
+        for entry, said in overview.key_findings(run)
+    )
+    yield tag("ul", "fp-findings", *key_findings)
     yield from (slices.slice_tables(run, step_id) for step_id in slices.sliced_steps(run))
     yield markup.note(INTERVALS)
-    yield _figures([c for c in (overview.recovery_chart(run), overview.pass_at_k_chart(run)) if c])
+    main = filter(None, (overview.recovery_chart(run), overview.pass_at_k_chart(run)))
+    figures = (_figure(chart, scope.origin_if_mixed(run, *step_ids)) for chart, step_ids in main)
+    yield tag("div", "figures", *figures)
 
 
 def _tokens(run: Run, count: int) -> Iterator[str]:
     for step_id in profile_ids(run) if count else ():
         profile = profiled(run, step_id)
         chosen = find(profile).drop_duplicates("problem_id").head(count)
+        yield scope.origin(run, step_id)
         yield markup.note(
             f"{len(chosen):,} of the {len(profile.index):,} responses of '{step_id}', one to a "
             "problem: RL's wins first, by their highest JS. Click a token; n and p step between "
@@ -96,27 +109,34 @@ def _step(run: Run, entry: StepRecord) -> Iterator[str]:
         state = next(step["state"] for step in run.steps if step["id"] == step_id)
         yield markup.note(f"This step is {state}.{resume}")
         return
+    yield scope.origin(run, step_id)
     yield markup.sentences(all_findings(entry))
     yield from map(markup.detail, entry["details"])
     if entry["example"] and entry is not opening_example(run):
         yield markup.worked_example(entry["example"], "")
-    yield _figures(entry["charts"])
+    yield tag("div", "figures", *map(_figure, entry["charts"]))
     if is_user_step(run, entry):
         for name in table_previews.table_names(entry):
             yield table_previews.preview(run, step_id, name)
     if entry["name"] == "cross_sample":
-        policy = entry["summary"]["curve"][0]["policy"]
-        triples = switches.triples(run, step_id, policy).drop_duplicates("problem_id")
-        for row in triples.head(_EXAMPLES).to_dict("records"):
-            yield switches.three_ways(run, step_id, policy, row["problem_id"], row["sample_index"])
-    fixes = [fixed for fixed in switches.fixed_problems(run) if fixed.step_id == step_id]
+        yield from _mixed_responses(run, step_id)
+    if fixes := [fixed for fixed in switches.fixed_problems(run) if fixed.step_id == step_id]:
+        yield markup.note(f"The smallest fixes: {len(fixes[:_EXAMPLES])} of {len(fixes):,}.")
     for fixed in fixes[:_EXAMPLES]:
         yield switches.fix_markup(run, step_id, fixed.problem_id, with_question=True)
 
 
-def _figures(charts: list[dict[str, Any]]) -> str:
-    return tag(
-        "div",
-        "figures",
-        *(tag("div", "wide" * (c["kind"] == "graph"), embedded_figure(draw(c))) for c in charts),
+def _mixed_responses(run: Run, step_id: str) -> Iterator[str]:
+    policy, arm = next(iter(sweeps.arms_of(run, step_id).items()))
+    triples = switches.triples(run, step_id, policy)
+    chosen = triples.drop_duplicates("problem_id").head(_EXAMPLES)
+    yield markup.note(
+        f"{len(chosen)} of the {len(triples):,} mixed responses of the gate {where(arm.gated)}. "
+        "Those that the switches turned come first."
     )
+    for row in chosen.to_dict("records"):
+        yield switches.three_ways(run, step_id, policy, row["problem_id"], row["sample_index"])
+
+
+def _figure(chart: dict[str, Any], origin: str = "") -> str:
+    return tag("div", "wide" * (chart["kind"] == "graph"), origin, embedded_figure(draw(chart)))

@@ -4,12 +4,14 @@ from functools import lru_cache
 
 from ...experiments.stored import entry_of
 from ...workbench.core.errors import InputError, counted
-from ...workbench.storage.answer import from_steps
+from ...workbench.storage.answer import differing_parts, from_steps
 from ...workbench.storage.run import Run
 from ...workbench.storage.scope import NamedModel, Scope, scopes
 from .markup import escaped, tag
 
 _scopes = lru_cache(maxsize=16)(lambda run: scopes(run.record))
+_differing = lru_cache(maxsize=16)(lambda run: differing_parts(run.record))
+_PARTS = {"base": "base model", "rl": "RL model", "problems": "problems", "sampling": "sampling"}
 
 
 def scope_of(run: Run, step_id: str) -> Scope:
@@ -36,6 +38,19 @@ def origin(run: Run, *step_ids: str) -> str:
             parts += map(escaped, filter(None, (f"{size} of {scope.problems}", scope.sampling)))
             break
     return tag("div", "fp-note fp-origin", " · ".join(parts))
+
+
+def origin_if_mixed(run: Run, *step_ids: str) -> str:
+    """For a page of many steps. If all are alike, the line at its top stands for them all."""
+    return origin(run, *step_ids) if _differing(run) else ""
+
+
+def caution(run: Run) -> str:
+    parts = " and ".join(
+        f"their {name}" for part, name in _PARTS.items() if part in _differing(run)
+    )
+    text = f"This run's steps differ in {parts}. The line above each result says which it used."
+    return parts and tag("div", "fp-caution", escaped(text))
 
 
 def _model(role: str, model: NamedModel) -> str:

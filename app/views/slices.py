@@ -7,7 +7,7 @@ import pandas as pd
 from ...workbench.selection.slice_findings import figures_by_slice
 from ...workbench.selection.slices import SLICES
 from ...workbench.storage.run import Run
-from . import markup
+from . import markup, scope
 
 _NO_RECOVERY = "Recovery is left empty where the slice's gain is not clearly above 0."
 
@@ -28,4 +28,4 @@ def slice_tables(run: Run, step_id: str) -> str:
         note = markup.note(_NO_RECOVERY) * ("recovery" in figures and not figures.recovery.all())
         heading = markup.tag("div", "fp-title", *title)
         parts.append(markup.tag("div", "fp-preview fp-slices", heading, markup.table(table), note))
-    return "".join(parts)
+    return scope.origin_if_mixed(run, step_id) + "".join(parts)

@@ -13,6 +13,7 @@ from ...workbench.models.spec import other_role
 from ...workbench.storage.run import Run
 from . import markup
 from .catalog import listed, whole
+from .mixed_response import mixed_column
 from .profiled import NAMES, spell
 from .token_view import Spell
 
@@ -29,10 +30,10 @@ def triples(run: Run, step_id: str, policy: str) -> pd.DataFrame:
 
     First come those that the switches turned furthest towards the other model's side.
     """
-    names = {"base": "base", policy: "mixed", "rl": "rl"}
     rows = listed(run, step_id)
-    table = rows.pivot(index=["problem_id", "sample_index"], columns="policy", values="score")
-    table = table[list(names)].rename(columns=names)
+    scores = rows.pivot(index=["problem_id", "sample_index"], columns="policy", values="score")
+    # The control of a gate that never fired is the primary model itself.
+    table = pd.DataFrame({"base": scores["base"], "mixed": scores[policy], "rl": scores["rl"]})
     primary = primary_of(policy)
     moved = table.mixed - table[primary]
     turned = (moved if primary == "base" else -moved).clip(lower=0)
@@ -52,19 +53,10 @@ def three_ways(run: Run, step_id: str, policy: str, problem_id: str, sample_inde
     rollouts = whole(run, rows[rows.policy.isin(["base", policy, "rl"])]).values()
     by_policy = {row["policy"]: row for row in rollouts}
     base, rl = (plain_column(by_policy[role]) for role in NAMES)
-    mixed, donor = by_policy[policy], other_role(primary_of(policy))
-    is_random = "any_of_top" in policy
-    taken = counted(len(mixed["switch_positions"]), "token")
-    title = f"Mixed, {taken} {'at random' if is_random else f'from {NAMES[donor]}'}"
-    tokens, switched = (
-        spell(run, step_id, mixed["token_ids"]),
-        set(mixed["switch_positions"].tolist()),
-    )
-    text = markup.with_marks(tokens, switched, "here" if is_random else donor)
-    middle = markup.column(f"{title}: {markup.outcome(mixed)}", text)
-    return markup.question(_problem(run, step_id, problem_id)) + markup.side_by_side(
-        base, middle, rl
-    )
+    mixed, primary = by_policy[policy], by_policy[primary_of(policy)]
+    middle = mixed_column(mixed, primary, partial(spell, run, step_id))
+    asked = markup.question(_problem(run, step_id, problem_id))
+    return asked + markup.side_by_side(base, middle, rl)
 
 
 def plain_column(rollout: dict[Any, Any]) -> str:

@@ -1,12 +1,12 @@
 """What cross-sampling found, in sentences and headline numbers."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from ...workbench.core.errors import counted
-from ...workbench.engine.gate import MEASURE_NAMES, Gate
+from ...workbench.engine.gate import MEASURE_NAMES
 from ...workbench.findings.charts import Highlight
 from ...workbench.findings.details import Detail, number_cell, percent_cell, share_of_gain
 from ...workbench.findings.example import worked_example
@@ -26,26 +26,12 @@ from ...workbench.findings.unreadable import FormatEffect
 from ...workbench.stats import scores
 from ...workbench.stats.intervals import Estimate
 from ...workbench.stats.scores import MOST_MISMATCH
-from .arms import RANDOM_TOKEN
-from .result import TARGET, CrossSampleResult, with_moved
+from .result import TARGET, CrossSampleResult
+from .sweep import CONTROL_LABELS, ArmRows, Row, leading_arm, rows_by_arm, where
 
-Row = dict[Any, Any]
-"""A row of the curve, with `moved`."""
-
-_ARM_COLUMNS = ("gate", "threshold", "percentile", "up_to", "budget", "gated_policy")
 _MIXTURES = {"forward": "Base, taking RL's token", "reverse": "RL, taking the base's token"}
 _VERBS = {"forward": "recovers", "reverse": "takes away"}
 _PARTICIPLES = {"forward": "Recovered", "reverse": "Taken away"}
-_CONTROL_LABELS = {
-    "replacements": "As many replacements at random",
-    "positions": "As many switches at random",
-    "tokens": f"A random top-{RANDOM_TOKEN.count} token there",
-}
-
-
-class _ArmRows(NamedTuple):
-    gated: Row
-    controls: list[Row]
 
 
 def describe(result: CrossSampleResult, questions: Mapping[str, str], tokenizer: Any) -> Outcome:
@@ -53,19 +39,26 @@ def describe(result: CrossSampleResult, questions: Mapping[str, str], tokenizer:
     rl = result.rollouts[result.rollouts.policy == "rl"]
     gain, measure = scores.gain(base, rl), Measure.of(result.rollouts)
     format_effect = FormatEffect.of(base, rl)
-    arms = _rows_by_arm(result.curve)
+    arms = rows_by_arm(result.curve)
     problems = arms[0].gated["problems"]
     smallest = result.smallest_share().to_dict("records")
-    best = _best_arm(arms, smallest)
+    best = leading_arm(arms)
 
-    # Of a sweep, one arm is put in words, and the table has them all.
+    # Of a sweep, one arm is put in words, and the table has them all. With no gain to rank them
+    # by, the widest leads, and the narrowest shows the other end.
     in_words = _arm_sentence(best, result.rollouts)
+    narrowest = None if gain.low > 0 else _narrowest(arms)
+    others = (
+        (_arm_sentence if arm is narrowest else _cautions)(arm, result.rollouts)
+        for arm in arms
+        if arm is not best
+    )
     findings = [
         outcome_sentence(MODEL_LABELS["base"], base),
         outcome_sentence(MODEL_LABELS["rl"], rl),
         gain_sentence(gain, problems, measure) + format_effect.note(),
         in_words,
-        *(note for arm in arms if arm is not best and (note := _cautions(arm, result.rollouts))),
+        *filter(None, others),
     ]
     if len(arms) > 1 and gain.low > 0:
         findings.append(_smallest_share_sentence(arms, smallest))
@@ -96,40 +89,26 @@ def describe(result: CrossSampleResult, questions: Mapping[str, str], tokenizer:
     )
 
 
-def _rows_by_arm(curve: pd.DataFrame) -> list[_ArmRows]:
-    def arm_of(row: Row) -> list[str]:
-        # As text, because a missing value does not equal itself.
-        return [str(row[column]) for column in _ARM_COLUMNS]
-
-    curve = with_moved(curve)
-    controls = curve[curve.control].to_dict("records")
-    return [
-        _ArmRows(gated, [control for control in controls if arm_of(control) == arm_of(gated)])
-        for gated in curve[~curve.control].to_dict("records")
-    ]
+def _narrowest(arms: list[ArmRows]) -> ArmRows | None:
+    """Of those that replaced a token."""
+    active = (arm for arm in arms if arm.gated["changed_share"])
+    return min(active, key=lambda arm: arm.gated["switched_share"], default=None)
 
 
-def _best_arm(arms: list[_ArmRows], smallest: list[Row]) -> _ArmRows:
-    """The cheapest arm that reaches the target, or else the one that moves most of the gain."""
-    if smallest:
-        return next(arm for arm in arms if arm.gated["policy"] == smallest[0]["policy"])
-    return max(arms, key=lambda arm: (arm.gated["moved"], arm.gated["switched_share"]))
-
-
-def _arm_sentence(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
+def _arm_sentence(arm: ArmRows, rollouts: pd.DataFrame) -> str:
     gated = arm.gated
-    text = f"{_MIXTURES[gated['direction']]} {_where(gated)}: {_metrics(gated)}."
+    text = f"{_MIXTURES[gated['direction']]} {where(gated)}: {_metrics(gated)}."
     if gated["switched_share"]:
         text += _control_sentences(arm)
     return text + _idleness(gated) + _mismatch(arm) + _failures(arm, rollouts)
 
 
-def _cautions(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
+def _cautions(arm: ArmRows, rollouts: pd.DataFrame) -> str:
     notes = _idleness(arm.gated) + _mismatch(arm) + _failures(arm, rollouts)
-    return notes and f"With the gate {_where(arm.gated)}:{notes}"
+    return notes and f"With the gate {where(arm.gated)}:{notes}"
 
 
-def _failures(arm: _ArmRows, rollouts: pd.DataFrame) -> str:
+def _failures(arm: ArmRows, rollouts: pd.DataFrame) -> str:
     policies = [row["policy"] for row in (arm.gated, *arm.controls)]
     return failure_note(rollouts[rollouts.policy.isin(policies)])
 
@@ -143,7 +122,7 @@ def _idleness(gated: Row) -> str:
     )
 
 
-def _mismatch(arm: _ArmRows) -> str:
+def _mismatch(arm: ArmRows) -> str:
     target = arm.gated["changed_share"]
     return "".join(
         f" No random rate replaces as many tokens as the gate; the nearest replaces {share:.1%}."
@@ -153,7 +132,7 @@ def _mismatch(arm: _ArmRows) -> str:
     )
 
 
-def _table(arms: list[_ArmRows]) -> Detail:
+def _table(arms: list[ArmRows]) -> Detail:
     first = arms[0].gated
     measure = Measure.of(first["outcome"])
 
@@ -171,9 +150,9 @@ def _table(arms: list[_ArmRows]) -> Detail:
 
     rows = []
     for arm in arms:
-        rows.append(cells(_where(arm.gated), arm.gated))
+        rows.append(cells(where(arm.gated), arm.gated))
         rows += [
-            cells(f"  {_CONTROL_LABELS[row['control_kind']].lower()}", row) for row in arm.controls
+            cells(f"  {CONTROL_LABELS[row['control_kind']].lower()}", row) for row in arm.controls
         ]
     columns = [
         "gate, and its controls",
@@ -188,10 +167,10 @@ def _table(arms: list[_ArmRows]) -> Detail:
     return Detail(_MIXTURES[first["direction"]], columns, rows, note)
 
 
-def _control_sentences(arm: _ArmRows) -> str:
+def _control_sentences(arm: ArmRows) -> str:
     text = ""
     for control in arm.controls:
-        text += f" {_CONTROL_LABELS[control['control_kind']]}: {_metrics(control)}."
+        text += f" {CONTROL_LABELS[control['control_kind']]}: {_metrics(control)}."
     lead = Estimate.of(arm.gated, "over_control")
     if not pd.isna(lead.value):
         which = "that" if len(arm.controls) == 1 else "the first"
@@ -199,11 +178,11 @@ def _control_sentences(arm: _ArmRows) -> str:
     return text
 
 
-def _smallest_share_sentence(arms: list[_ArmRows], smallest: list[Row]) -> str:
+def _smallest_share_sentence(arms: list[ArmRows], smallest: list[Row]) -> str:
     reaches_target = f"{_VERBS[arms[0].gated['direction']]} {TARGET:.0%} of the gain"
     if not smallest:
         return f"No gate that was tried {reaches_target}. Try wider ones."
-    shares = "; ".join(f"{row['switched_share']:.1%} {_where(row)}" for row in smallest)
+    shares = "; ".join(f"{row['switched_share']:.1%} {where(row)}" for row in smallest)
     text = f"The smallest share tried that {reaches_target}: {shares}."
     reached = {_kind(arm.gated) for arm in arms if round(arm.gated["moved"], 9) >= TARGET}
     tried = dict.fromkeys(_kind(arm.gated) for arm in arms)
@@ -216,7 +195,7 @@ def _kind(gated: Row) -> str:
     return MEASURE_NAMES.get(gated["gate"]) or f"the gate {gated['rule']}"
 
 
-def _headline(gain: Estimate, arm: _ArmRows, format_effect: FormatEffect) -> str:
+def _headline(gain: Estimate, arm: ArmRows, format_effect: FormatEffect) -> str:
     gated = arm.gated
     if pd.isna(gated["recovery"]):
         size = " at this sample size" if gain.value > 0 else ""
@@ -233,7 +212,7 @@ def _headline(gain: Estimate, arm: _ArmRows, format_effect: FormatEffect) -> str
 
 
 def _takeaway(
-    base: pd.DataFrame, rl: pd.DataFrame, gain: Estimate, arm: _ArmRows, format_effect: FormatEffect
+    base: pd.DataFrame, rl: pd.DataFrame, gain: Estimate, arm: ArmRows, format_effect: FormatEffect
 ) -> str:
     gated, measure = arm.gated, Measure.of(base)
     if pd.isna(gated["recovery"]):
@@ -243,7 +222,7 @@ def _takeaway(
     rise = f"On {problems}, RL raises {measure.name} from {levels[0]} to {levels[1]}"
     giving = "the base RL's token" if gated["direction"] == "forward" else "RL the base's token"
     text = (
-        f"{format_effect.qualified(rise)}. Giving {giving} {_where(gated)} replaces "
+        f"{format_effect.qualified(rise)}. Giving {giving} {where(gated)} replaces "
         f"{gated['changed_share']:.1%} of its tokens, and {_moves_in_full(gated)}."
     )
     if control := _random_control(arm):
@@ -252,7 +231,7 @@ def _takeaway(
     return text
 
 
-def _random_control(arm: _ArmRows) -> Row | None:
+def _random_control(arm: ArmRows) -> Row | None:
     """The hardest of its controls at random positions."""
     at_random = (row for row in arm.controls if row["control_kind"] != "tokens")
     return next((row for row in at_random if not pd.isna(row["recovery"])), None)
@@ -269,26 +248,8 @@ def _moved_highlight(row: Row) -> Highlight:
     how = "at random" if row["control"] else "by the gate"
     label = f"{_PARTICIPLES[row['direction']]} {how}"
     shares = f"{row['switched_share']:.1%} of tokens switched, {row['changed_share']:.1%} replaced"
-    note = f"of the gain; {shares}"
+    note = f"of the gain; {shares}" if row["control"] else f"of the gain, {where(row)}; {shares}"
     return Highlight(label, Estimate.of(row, "moved"), note=note)
-
-
-def _where(row: Row) -> str:
-    """Where an arm switches, as in "where JS > 0.1, at most 2 times"."""
-    if not pd.isna(row["rule"]):
-        text = row["rule"]
-    elif row["gate"] == "disagree":
-        text = Gate(disagree=True).describe()
-        if row["greedy"] and pd.isna(row["budget"]):
-            text += " (the oracle)"
-    else:
-        up_to: Any = None if pd.isna(row["up_to"]) else row["up_to"]
-        text = Gate.model_construct(**{row["gate"]: row["threshold"]}, up_to=up_to).describe()
-    if not pd.isna(row["percentile"]):
-        text += f" (p{row['percentile']:g})"
-    if not pd.isna(row["budget"]):
-        text += f", at most {counted(row['budget'], 'time')}"
-    return text
 
 
 def _metrics(row: Row) -> str:

@@ -75,7 +75,7 @@ def test_every_bar_has_as_many_examples_as_it_counts(rich):
 def test_pass_at_k_without_its_step_is_what_the_step_gives(editable):
     derived, config = overview.pass_at_k_chart(editable), editable.record["config"]
     stored = overview.pass_at_k_chart(fp.run(config | {"steps": ["gain_sources"]}, editable.folder))
-    assert [s["y"] for s in derived["series"]] == [s["y"] for s in stored["series"]]
+    assert [s["y"] for s in derived.chart["series"]] == [s["y"] for s in stored.chart["series"]]
 
 
 def test_a_mixed_response_has_a_mark_at_each_switch(rich, monkeypatch):
@@ -85,7 +85,7 @@ def test_a_mixed_response_has_a_mark_at_each_switch(rich, monkeypatch):
         row = rich.table("rollouts", step=step).sort_values("changed_tokens").iloc[-1]
         shown = switches.three_ways(rich, step, row.policy, row.problem_id, row.sample_index)
         assert (
-            re.findall(f"<mark class='fp-{donor}'>(.*?)</mark>", shown)
+            re.findall(rf"<mark class='fp-{donor}'>(\d+ )</mark>", shown)
             == [f"{token} " for token in row.token_ids[row.switch_positions]]
             != []
         )
@@ -94,7 +94,7 @@ def test_a_mixed_response_has_a_mark_at_each_switch(rich, monkeypatch):
 def test_a_minimal_fix_strikes_out_each_token_that_it_replaces(rich):
     fix = rich.table("minimal_fixes").dropna(subset="size").iloc[0]
     shown = switches.fix_markup(rich, "minimal_fix", fix.problem_id)
-    assert shown.count("<del>") == 1 + fix["size"] and "✗ wrong" in shown
+    assert shown.count("data-displaced") == fix["size"] and "✗ wrong" in shown
 
 
 def test_a_cell_that_a_spreadsheet_would_run_stays_text():

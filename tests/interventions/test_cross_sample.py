@@ -148,10 +148,15 @@ def test_the_smallest_share_is_the_cheapest_gate_that_reaches_the_target(tmp_pat
         assert row.over_control_low > 0.4
 
 
-def test_the_key_finding_is_the_first_gates(write_config, tmp_path):
-    config = write_config(tmp_path, steps=[{"cross_sample": {"gates": {"js": [0.2, 0.1]}}}])
+def test_with_no_gain_the_key_finding_is_that_of_the_gate_that_switches_most(
+    write_config, tmp_path
+):
+    sweep = {"gates": {"js": [0.2, 0.1, 0.15]}, "budgets": [0, None]}
+    config = write_config(tmp_path, steps=[{"cross_sample": sweep}])
     [step] = fp.run(config, tmp_path / "run", {"problems.limit": 2}).record["steps"]
-    assert step["key_finding"].startswith("Base, taking RL's token where JS > 0.2:")
+    assert "no gain" in step["headline"]
+    assert step["key_finding"].startswith("Base, taking RL's token where JS > 0.1:")
+    assert step["findings"][4].startswith("Base, taking RL's token where JS > 0.2:")
 
 
 def test_budgets_may_be_an_array_and_a_repeat_counts_once(llama, make_task):

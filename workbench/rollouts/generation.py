@@ -133,6 +133,7 @@ def response_row(
         "finish": response.finish,
         "switch_positions": response.switch_positions,
         "changed_tokens": response.changed_tokens,
+        "primary_draws": response.replaced,
     }
 
 

@@ -17,6 +17,8 @@ from .spans import end_of, opened_turns
 if TYPE_CHECKING:
     from ..pair.model_pair import ModelPair
 
+_LATER_LISTS = ("context_positions", "primary_draws")
+
 
 def grade_responses(
     pair: "ModelPair", task: Task, responses: pd.DataFrame, table: str = "rollouts"
@@ -36,6 +38,8 @@ def grade_responses(
     for row, verdict in zip(rows, verdicts, strict=True):
         unreadable = None if grading.functions else verdict.answer is None
         row |= verdict._asdict() | {"outcome": grading.outcome, "unreadable": unreadable}
+        # Where shards of two releases were joined, pandas put NaN for a list that one lacks.
+        row |= {key: None for key in _LATER_LISTS if isinstance(row.get(key), float)}
     return make_table(table, rows)
 
 

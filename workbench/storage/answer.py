@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from .record import RunRecord, StepRecord
-from .scope import scopes
+from .scope import Scope, scopes
 
 
 class StepGroup(NamedTuple):
@@ -13,6 +13,17 @@ class StepGroup(NamedTuple):
     entries: list[StepRecord]
     contrast: str
     """What sets it apart from the other groups, if anything does."""
+
+
+def differing_parts(record: RunRecord) -> set[str]:
+    """Those of a scope's parts in which any two of the finished steps differ."""
+    done = set(_of_finished_steps(record))
+    return {part for scope in done for other in done for part in scope.differences(other)}
+
+
+def _of_finished_steps(record: RunRecord) -> list[Scope]:
+    by_step = scopes(record)
+    return [by_step[entry["id"]] for entry in record["steps"] if entry["state"] == "done"]
 
 
 def first_of_each_kind(record: RunRecord, entries: Iterable[StepRecord]) -> list[StepRecord]:
@@ -38,9 +49,8 @@ def grouped(record: RunRecord, entries: Iterable[StepRecord]) -> list[StepGroup]
             groups.append([entry])
     shown = [by_step[entry["id"]] for group in groups for entry in group]
     # In a run of several pairs, "RL" always needs a name.
-    done = [by_step[entry["id"]] for entry in record["steps"] if entry["state"] == "done"]
-    if any(scope.differences(other) & {"base", "rl"} for scope in shown for other in done):
-        shown = done
+    if differing_parts(record) & {"base", "rl"}:
+        shown = _of_finished_steps(record)
     return [
         StepGroup(group, max((by_step[entry["id"]].contrast(shown) for entry in group), key=len))
         for group in groups

@@ -36,6 +36,16 @@ class Scope:
     sampling: str | None
     """How it departs from the run's sampling, as in "temperature 1". It is empty if it does not."""
 
+    def __str__(self) -> str:
+        parts = (
+            f"base {self.base.name}",
+            f"RL {self.rl.name}" if self.rl else None,
+            *(f"also {model.name}" for model in self.further_models),
+            self.problems and f"on {self.problems}",
+            self.sampling,
+        )
+        return ", ".join(filter(None, parts))
+
     def has_models_of(self, other: "Scope") -> bool:
         return (self.base, self.rl) == (other.base, other.rl)
 

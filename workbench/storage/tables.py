@@ -28,6 +28,7 @@ _RESPONSES = [
     *columns.text("text finish"),
     *columns.id_list("switch_positions"),
     *columns.count("changed_tokens"),
+    *columns.id_list("primary_draws?"),
 ]
 _ROLLOUTS = [
     *_RESPONSES,
