@@ -1,17 +1,16 @@
 """Which problems each step gets. No step that trains gets one that is kept for evaluation."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
 from ..workbench.analysis import Analysis, TrainingAnalysis
 from ..workbench.core.errors import InputError, counted, suggest
-from ..workbench.data.matching import QuestionIndex
-from ..workbench.data.near_repeats import near_repeats
 from ..workbench.data.problem import Problem
 from ..workbench.data.problems import ProblemSource, oddities, question_key, unshown_context
 from ..workbench.data.readers.report import ReadingReport
 from ..workbench.data.readers.rollout_reader import MARK
+from ..workbench.data.reserved import without_reserved
 from ..workbench.stats.intervals import FEW_PROBLEMS
 from ..workbench.storage.run import Run
 from .config import Experiment
@@ -28,7 +27,7 @@ class ProblemSets:
         self._reports: list[ReadingReport] = []
         self.read: Callable[[ProblemSource], list[Problem]] = cache(self._read)
         steps = [step for step in experiment.steps if step.needs_problems]
-        self.files = self._read_files(steps, previous) if experiment.rollouts else {}
+        self.files = self._read_files(previous) if experiment.rollouts else {}
         """By role, the files of responses."""
         self._pairing_warnings: list[str] = []
         if len(self.files) > 1:
@@ -89,9 +88,7 @@ class ProblemSets:
         )
         return [note] if is_cut and readers else []
 
-    def _read_files(
-        self, steps: list[Analysis], previous: Run | None
-    ) -> "dict[str, ImportedRollouts]":
+    def _read_files(self, previous: Run | None) -> "dict[str, ImportedRollouts]":
         from ..workbench.rollouts.imported import ImportedRollouts
 
         experiment, files = self._experiment, {}
@@ -99,8 +96,7 @@ class ProblemSets:
         problems = experiment.problems
         problems = problems and problems.with_each(lambda one: one.model_copy(update=whole))
         known = self.read(problems) if problems else []
-        usual = "rl" if experiment.pair.rl else "base"
-        wanted = next((step.generating_policy for step in steps if step.generating_policy), usual)
+        wanted = usual_writer(experiment)
         for source in experiment.rollout_files:
             role = source.policy or wanted
             file = files[role] = ImportedRollouts(source.model_copy(update={"policy": role}), known)
@@ -123,38 +119,19 @@ class ProblemSets:
 
     def _given(self, step: Analysis) -> list[Problem]:
         if not (imported := self.prompts_for(step)):
-            return self.read(self._source(step))
+            source = source_of(self._experiment, step)
+            assert source is not None
+            return self.read(source)
         files = self.responses_for(step).values()
         return [p for p in imported.problems if all(p.id in file.responses for file in files)]
-
-    def _source(self, step: Analysis) -> ProblemSource:
-        source = step.problems or self._experiment.problems
-        assert source is not None
-        return source.with_each(lambda member: self._usual_part(member, step))
-
-    def _usual_part(self, source: ProblemSource, step: Analysis) -> ProblemSource:
-        if not source.parts or source.part or not step.usual_part:
-            return source
-        if step.usual_part not in dict(source.parts):
-            raise InputError(
-                f"The step '{step.id}' takes the part '{step.usual_part}', and there is none. "
-                f"Give it `problems: {{part: NAME}}`. "
-                + suggest(step.usual_part, dict(source.parts))
-            )
-        return source.model_copy(update={"part": step.usual_part})
 
     def reserved_from(self, step: Analysis) -> list[Problem]:
         """The problems that a step must not train on."""
         if not isinstance(step, TrainingAnalysis):
             return []
         steps = self._experiment.steps
-        others = list(step.exclude)
-        others += [
-            member.model_copy(update={"part": "test", "skip": 0, "limit": None})
-            for source in (self._experiment.problems, *(other.problems for other in steps))
-            for member in (source.members.values() if source else ())
-            if "test" in dict(member.parts)
-        ]
+        sources = self._experiment.problems, *(other.problems for other in steps)
+        others = [*step.exclude, *held_out_parts(sources)]
         reserved = [problem for other in others for problem in self.read(other)]
         reserved += [p for other in steps if other.is_evaluation for p in self.given[other.id]]
         return list({problem.question: problem for problem in reserved}.values())
@@ -171,15 +148,8 @@ class ProblemSets:
     def _without_evaluation(self, step: Analysis) -> list[Problem]:
         if not isinstance(step, TrainingAnalysis):
             return self.given[step.id]
-        reserved = self.reserved_from(step)
-        keys = {question_key(problem.question) for problem in reserved}
-        kept = [p for p in self.given[step.id] if question_key(p.question) not in keys]
-        if self.prompts_for(step):  # A file's prompts wrap their questions.
-            index = QuestionIndex(reserved)
-            kept = [problem for problem in kept if not index.within(problem.question)]
-        if step.drop_near_repeats:
-            close = {repeat.problem.id for repeat in near_repeats(kept, reserved)}
-            kept = [problem for problem in kept if problem.id not in close]
+        reserved, are_prompts = self.reserved_from(step), bool(self.prompts_for(step))
+        kept = without_reserved(self.given[step.id], reserved, are_prompts, step.drop_near_repeats)
         if not kept:
             raise InputError(
                 f"Every problem of the step '{step.id}' is kept for evaluation. Give it problems "
@@ -187,3 +157,37 @@ class ProblemSets:
                 "`problems: {path: FILE, parts: {test: 200, train: null}}`."
             )
         return kept
+
+
+def source_of(experiment: Experiment, step: Analysis) -> ProblemSource | None:
+    """Where a step's problems are read from. None if only a file of responses has them."""
+
+    def usual_part(source: ProblemSource) -> ProblemSource:
+        if not source.parts or source.part or not step.usual_part:
+            return source
+        if step.usual_part not in dict(source.parts):
+            raise InputError(
+                f"The step '{step.id}' takes the part '{step.usual_part}', and there is none. "
+                f"Give it `problems: {{part: NAME}}`. "
+                + suggest(step.usual_part, dict(source.parts))
+            )
+        return source.model_copy(update={"part": step.usual_part})
+
+    given = step.problems or experiment.problems
+    return given and given.with_each(usual_part)
+
+
+def held_out_parts(sources: Iterable[ProblemSource | None]) -> list[ProblemSource]:
+    """The whole part `test` of each that has one."""
+    return [
+        member.model_copy(update={"part": "test", "skip": 0, "limit": None})
+        for source in sources
+        for member in (source.members.values() if source else ())
+        if "test" in dict(member.parts)
+    ]
+
+
+def usual_writer(experiment: Experiment) -> str:
+    """Whose responses a file is taken to hold, if it does not say."""
+    wanted = (step.generating_policy for step in experiment.steps if step.needs_problems)
+    return next(filter(None, wanted), "rl" if experiment.pair.rl else "base")

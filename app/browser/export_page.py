@@ -1,30 +1,31 @@
 """The correction dataset: its gate, its rows, and its download."""
 
-import json
-import shlex
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import cast
 
 import streamlit as st
 
 from ...experiments.curation import choices
-from ...experiments.stored import finished, options_of
-from ...interventions.export.analysis import Export
+from ...experiments.curation.configs import as_written, first_step_options, scored_by_rl
+from ...experiments.curation.draft import Draft
+from ...experiments.stored import entry_of
 from ...interventions.export.card import describe_edits, left_out
+from ...interventions.export.choices import ExportOverrides
 from ...interventions.export.containers import reward_path, usual_container
 from ...interventions.export.formats import Format
-from ...interventions.export.measured import measured_gain
-from ...interventions.export.usage import export_step, reward_for, training_step
+from ...interventions.export.usage import export_step, reward_for
 from ...workbench.core.errors import counted
 from ...workbench.engine.gate import Gate
+from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ..views import dataset, markup, reproduction, topics
 from . import parts
+from .export_reproduction import show_reproduction, show_training
 from .export_review import offer_adding, show_review
-from .gate_picker import pick_gate
+from .export_settings import offer_reset, pick_settings, show_storage
 from .missing_steps import offer_more, show_missing
-from .notices import attempt, explained
+from .notices import explained
 
 _FORMATS = {
     "reasonmaxxer": "whole rollouts, with advantages",
@@ -38,115 +39,124 @@ _CONTAINERS = ("jsonl", "parquet", "json")
 
 
 def show_export(run: Run) -> None:
-    entries = topics.steps_on(run, "Export")
-    entry = parts.pick_step(entries) if entries else None
-    if entry and (entry["name"] != "export" or entry["state"] != "done"):
+    entries, has_step = topics.steps_on(run, "Export"), bool(choices.first_export(run))
+    stored = choices.DatasetChoices.read(run)
+    # What is added in the app is listed under the id that its step would get.
+    unmade = cast(StepRecord, {"id": "export"})
+    if not has_step:
+        entries = [unmade, *entries] if stored.edits else [*entries, unmade]
+    if (entry := parts.pick_step(entries)) is unmade:
+        _show_dataset(run, None, stored)
+    elif entry["name"] == "export" and entry["state"] == "done":
+        parts.show_origin(run, entry)
+        _show_dataset(run, entry["id"], stored)
+    else:
+        parts.show_origin(run, entry)
         parts.show_step(run, entry)
         parts.show_reproduction(run, [entry["id"]])
-    else:
-        _show_dataset(run, entry["id"] if entry else None)
-    if entry and not any(other["name"] == "export" for other in entries):
-        _show_dataset(run, None)
-    offer_more(run, {"correction dataset": export_step()})
+    if not has_step:
+        options = first_step_options(run, stored.settings_of(run, None))
+        offer_more(run, {"correction dataset": export_step(**options)})
 
 
-def _show_dataset(run: Run, step_id: str | None) -> None:
-    stored = choices.DatasetChoices.read(run)
-    draft = dataset.draft_of(run, step_id, stored)
-    for note in draft.notes + draft.repeat_notes():
-        st.info(note)
-    if draft.corrections.empty and not draft.curation.added_rollouts:
-        for entry in finished(run, "export"):
-            if entry["id"] == step_id:
-                parts.show_findings(entry)
+def _show_dataset(run: Run, step_id: str | None, stored: choices.DatasetChoices) -> None:
+    draft, chosen = dataset.draft_of(run, step_id, stored), stored.settings_of(run, step_id)
+    with st.container():
+        for note in draft.notes(chosen):
+            st.info(note)
+    if draft.is_empty:
+        if step_id:
+            parts.show_findings(entry_of(run, step_id))
         st.info("The dataset is empty. Add a response here, or a token on the Tokens page.")
-        offer_adding(run, set())
+        offer_adding(draft, set())
         return
-    export = Export.model_validate(options_of(run, step_id) if step_id else {"id": "export"})
-    key = f"{run.folder}/{step_id}"
-    chosen = stored.settings.get(step_id or "", choices.ExportOverrides())
-    stored_now = {"gate": chosen.gate or export.gate, "format": chosen.format or export.format}
-    # A tab keeps its own gate and format, so that it downloads what it shows.
-    tab = st.session_state.setdefault(f"{key}/tab", stored_now | {"levels": {}, "resets": 0})
-    controls, widgets = (
-        st.columns([2, 2, 6, 2], vertical_alignment="bottom"),
-        f"{key}/{tab['resets']}",
-    )
-    tab["levels"] = (
-        {export.gate.kind: export.gate} | tab["levels"] | {tab["gate"].kind: tab["gate"]}
-    )
-    gate = pick_gate(draft, tab["gate"].kind, tab["levels"], widgets, controls)
-    formats = get_args(Format)
-    format = controls[3].selectbox(
-        "Format", formats, formats.index(tab["format"]), key=f"{widgets}/format"
-    )
-    if changed := {n: now for n, now in (("gate", gate), ("format", format)) if now != tab[n]}:
-        tab |= changed
-        with explained():
-            choices.choose(run, step_id or "", **changed)
-            stored_now |= changed
-
-    def reset() -> None:
-        tab.update(gate=export.gate, format=export.format, levels={}, resets=tab["resets"] + 1)
-        choices.choose(run, step_id or "", gate=None, format=None)
-
+    gate, format = pick_settings(draft, chosen)
     preview = dataset.preview_of(draft, gate, format)
-    _show_counts(preview)
+    with st.container():
+        _show_counts(preview)
     with st.container(horizontal=True, vertical_alignment="center"):
         _offer_download(preview)
-        if (gate, format) != (export.gate, export.format):
-            st.button(
-                "Back to the step's gate and format",
-                key="reset",
-                on_click=attempt(reset),
-                type="tertiary",
-            )
-    st.caption(_storage_note(run, step_id, stored_now, gate, format))
-    st.caption(_training_note(format, {"gate": str(gate), **draft.selection}))
+        offer_reset(draft, gate, format)
+    with st.container():
+        show_storage(draft, chosen, gate, format)
     with explained():
         show_review(preview)
-    offer_adding(run, {row["rollout_id"] for row in preview.rollouts})
-    _show_command(run, step_id, gate, format)
+    offer_adding(draft, set(preview.by_id))
+    show_training(preview)
+    show_reproduction(preview)
     if not draft.has_rl and run.record["config"]["pair"]["rl"]:
-        _offer_rl_gates(run, export)
+        _offer_rl_gates(draft, chosen, format)
 
 
-def _offer_rl_gates(run: Run, export: Export) -> None:
-    options = export.model_dump(mode="json", exclude_defaults=True)
-    options |= {"id": f"{export.id}_with_rl", "gate": {"js": "p70"}}
-    if options["id"] not in (entry["id"] for entry in run.record["steps"]):
-        step = reproduction.step_text({"export": options})
+def _offer_rl_gates(draft: Draft, chosen: ExportOverrides, format: Format) -> None:
+    gate = chosen.gate if chosen.gate and chosen.gate.needs_rl else Gate(js="p70")
+    step = scored_by_rl(draft.step, gate, format)
+    if step.id not in (entry["id"] for entry in draft.run.record["steps"]):
         title = "Not in this dataset: gates on JS, KL, log-ratio and disagreement"
         with st.expander(title, on_change="rerun") as part:
             if part.open:
-                show_missing(run, "scores of these rollouts by RL", step)
+                text = reproduction.step_text(as_written(step))
+                show_missing(draft.run, "scores of these rollouts by RL", text)
 
 
 def _show_counts(preview: dataset.Preview) -> None:
-    problems = counted(len({row["problem_id"] for row in preview.kept}), "problem")
-    edits = describe_edits(preview.draft.curation.counts()).strip()
+    sheet, is_gated = preview.sheet, preview.format != "verl"
+    problems = counted(len(preview.problem_ids), "problem")
+    edits = describe_edits(preview.edits).strip()
     rows = f"{'' if preview.is_exact else 'at most '}{preview.rows:,}"
     share = f"{preview.decisions / (preview.tokens or 1):.1%} of {preview.tokens:,} tokens"
-    sheet = preview.sheet
     layout = _FORMATS[preview.format].format(right="better" if sheet.by_reward else "right")
     reasons = left_out(sheet.left_out, sheet.by_reward, sheet.context_tokens).strip()
     if sheet.context_tokens:
         share += " that the model wrote"
+    idle = sum(not row["decisions"] for row in preview.kept)
+    if preview.format == "reasonmaxxer" and preview.rows and idle:
+        reasons = f"The gate picks no token in {idle:,} of them, which only anchor to the base."
     cards = [
         markup.card("Decisions kept", f"{preview.decisions:,}", [share, preview.gate.describe()]),
         markup.card("Rollouts", f"{len(preview.kept):,}", [f"from {problems}", edits]),
         markup.card(f"Rows as {preview.format}", rows, [layout, reasons]),
     ]
-    kept = " ".join(
-        f"{markup.mark(text, 'here')}&nbsp;{n:,}&ensp;" for text, n in preview.commonest
-    )
-    st.html(markup.cards(cards))
-    st.html(markup.tag("div", "fp-note", f"Kept most often: {kept or 'none'}"))
-    if scored := dataset.evaluated_problems(preview):
-        st.caption(
-            f":material/warning: Other steps of this run also measure on {scored:,} of these "
-            "problems. Score a model that is trained on this dataset on other ones."
+    st.html(markup.cards(cards if is_gated else cards[1:]))
+    if is_gated:
+        kept = " ".join(
+            f"{markup.mark(text, 'here')}&nbsp;{n:,}&ensp;" for text, n in preview.commonest
         )
+        st.html(markup.tag("div", "fp-note", f"Kept most often: {kept or 'none'}"))
+    for note in _notes_on_the_gate(preview):
+        st.info(note)
+    for warning in _warnings(preview):
+        st.caption(f":material/warning: {warning}")
+
+
+def _notes_on_the_gate(preview: dataset.Preview) -> list[str]:
+    """Why moving it may change nothing."""
+    if preview.format == "verl":
+        return ["The format verl takes whole problems, so the gate and single tokens play no part."]
+    if (evidence := preview.draft.evidence) is None:
+        return []
+    picked = sum(len(row["picked"]) for row in preview.rollouts)
+    return [
+        f"This step has `verify`. It forked at {counted(len(evidence), 'token')} and confirmed "
+        f"{evidence.confirmed.sum():,}, of which this gate picks {picked:,}. A gate picks only "
+        "among the confirmed tokens, so widening it adds no others. To try more, run the step with "
+        "a higher `verify`."
+    ]
+
+
+def _warnings(preview: dataset.Preview) -> list[str]:
+    warnings = []
+    if preview.unopposed_problems and preview.format != "verl":
+        warnings.append(
+            f"The edits left {counted(preview.unopposed_problems, 'problem')} with one "
+            f"{'reward' if preview.sheet.by_reward else 'outcome'}, where every advantage is now 0."
+        )
+    if scored := dataset.evaluated_problems(preview):
+        warnings.append(
+            f"Other steps of this run also measure on {scored:,} of these problems. Score a model "
+            "that is trained on this dataset on other ones."
+        )
+    return warnings
 
 
 def _offer_download(preview: dataset.Preview) -> None:
@@ -183,47 +193,3 @@ def _offer_download(preview: dataset.Preview) -> None:
         )
     if not preview.rows:
         st.caption("Nothing is left to train on. Widen the gate, or choose another format.")
-
-
-def _training_note(format: Format, settings: dict[str, Any]) -> str:
-    gain = measured_gain(format, settings)
-    if format != "reasonmaxxer":
-        return f"{gain} The card shows how to use the file."
-    return f"To train on the download, add the step `{training_step('FILE')}`. {gain}"
-
-
-def _storage_note(
-    run: Run, step_id: str | None, stored: dict[str, Any], gate: Gate, format: str
-) -> str:
-    is_first = step_id in (None, *(entry["id"] for entry in finished(run, "export")[:1]))
-    command = "`forkpoint export`" if is_first else f"`forkpoint export --step {step_id}`"
-    if stored == {"gate": gate, "format": format}:
-        return (
-            f"The gate, the format and your edits are stored with the run, and {command} uses them."
-        )
-    stored_choice = f"`{stored['gate']}` and `{stored['format']}`"
-    return f"Another tab has since stored {stored_choice}, which {command} uses."
-
-
-def _show_command(run: Run, step_id: str | None, gate: Gate, format: str) -> None:
-    as_typed = gate.model_dump(mode="json", exclude_none=True)
-    command = ["forkpoint", "export", str(run.folder), "--out", "corrections.jsonl"]
-    command += ["--step", step_id] if step_id else []
-    if len(as_typed) > 1 or not gate.is_measure:
-        command += ["--gate", json.dumps(as_typed)]
-    else:
-        command += ["--gate", gate.kind + ("" if gate.disagree else f"={as_typed[gate.kind]}")]
-    python = [
-        f"# With the rows and tokens chosen here:\n#   {shlex.join([*command, '--format', format])}"
-    ]
-    if step_id and format != "verl":  # That one needs the task.
-        given = ", ".join(f"{'not_' if n == 'not' else n}={v!r}" for n, v in as_typed.items())
-        more = f", format={format!r}"
-        python += ["# From the gate alone:", f'data = run.table("corrections", step={step_id!r})']
-        if format not in ("reasonmaxxer", "sft") or not gate.is_measure:
-            python.append(reproduction.pair_line(run))
-            more += ", pair=pair"
-        if options_of(run, step_id)["verify"]:
-            more += f', evidence=run.table("decision_evidence", step={step_id!r})'
-        python.append(f'fp.export(data, "corrections.jsonl", fp.Gate({given}){more})')
-    parts.show_reproduction(run, [step_id] if step_id else [], python)

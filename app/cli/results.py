@@ -63,19 +63,13 @@ def export(
 ) -> None:
     """Write a correction dataset. Options that are not given come from the run's export step."""
     from ...experiments.curation.exporting import export_run, preview_run
-    from ...experiments.strict_yaml import parse_assignment
     from ...interventions.export.containers import card_path, reward_path
+    from ..views.gate_text import parse_gate
     from .terminal import print_gate_shares
 
     options: dict[str, Any] = {"format": format} if format else {}
-    if gate and gate.startswith("{"):
-        options["gate"] = parse_assignment(f"gate={gate}")[1]
-    elif gate and "=" in gate:
-        options["gate"] = dict([parse_assignment(gate)])
-    elif gate == "disagree":
-        options["gate"] = gate
-    elif gate:
-        raise InputError(f"'{gate}' is not a gate. Write it as --gate entropy=1.4")
+    if gate:
+        options["gate"] = parse_gate(gate)
     if preview:
         print_gate_shares(preview_run(Run.open(folder), step, options))
     elif out is None:

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ...experiments.curation.choices import DatasetChoices
+from ...experiments.curation import choices
+from ...experiments.curation.choices import DatasetChoices, first_export
 from ...experiments.curation.draft import Draft
+from ...experiments.stored import entry_of
 from ...interventions.export.containers import card_path
-from ...interventions.export.formats import DatasetRows, Format
+from ...interventions.export.dataset import GatedDataset
+from ...interventions.export.formats import Format
 from ...interventions.export.gating import pooled_measures
-from ...interventions.export.rows import written_tokens
+from ...interventions.export.rows import CorrectionRow, text_hash
+from ...interventions.export.stored import stored_problems
 from ...workbench.engine.gate import Gate, GateKind
 from ...workbench.storage.run import Run
 from .profiled import spell
@@ -25,13 +29,13 @@ _MOST_TOKENS_BUILT = 100_000
 _COMMONEST = 12
 
 
-def draft_of(run: Run, step_id: str | None, choices: DatasetChoices) -> Draft:
-    return _draft(run, step_id, DatasetChoices(edits=choices.edits).model_dump_json())
+def draft_of(run: Run, step_id: str | None, stored: DatasetChoices) -> Draft:
+    return _draft(run, step_id, DatasetChoices(edits=stored.edits).model_dump_json())
 
 
 @lru_cache(maxsize=2)
-def _draft(run: Run, step_id: str | None, choices: str) -> Draft:
-    return Draft(run, step_id, DatasetChoices.model_validate_json(choices))
+def _draft(run: Run, step_id: str | None, stored: str) -> Draft:
+    return Draft(run, step_id, DatasetChoices.model_validate_json(stored))
 
 
 @lru_cache(maxsize=4)
@@ -41,15 +45,13 @@ def measures(draft: Draft, kind: GateKind) -> np.ndarray:
     return pooled_measures(rows, kind)
 
 
-class Preview:
+class Preview(GatedDataset):
     def __init__(self, draft: Draft, gate: Gate, format: Format) -> None:
-        self.draft, self._given, self.format = draft, gate, format
-        self.rollouts, self.gate = draft.marked(gate)
-        self.dropped = {name for name, edit in draft.curation.edits.items() if edit.dropped}
-        self.kept = [row for row in self.rollouts if row["rollout_id"] not in self.dropped]
-        self.tokens = written_tokens(self.kept)
-        self.decisions = sum(len(row["decisions"]) for row in self.kept)
-        self.sheet = DatasetRows(format, self.kept, draft.origin)
+        super().__init__(
+            draft.corrections, gate, format, draft.origin, draft.evidence, draft.curation
+        )
+        self.draft, self.given_gate = draft, gate
+        self.by_id = {row["rollout_id"]: row for row in self.rollouts}
         is_small = self.tokens + self.sheet.context_tokens <= _MOST_TOKENS_BUILT
         self.is_exact = format not in _RETOKENISED or is_small
 
@@ -75,16 +77,36 @@ class Preview:
 
     def file(self, name: str, card: bool = False) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            self.draft.write(path := Path(folder, name), self._given, self.format, overwrite=False)
+            path = Path(folder, name)
+            self.draft.write(path, self.given_gate, self.format, overwrite=False)
             return (card_path(path) if card else path).read_bytes()
+
+    def row_of(self, rollout: CorrectionRow) -> CorrectionRow | None:
+        """The same response as the dataset has it, even if it has been removed."""
+        row = self.by_id.get(rollout["rollout_id"])
+        return row if row and text_hash(row) == text_hash(rollout) else None
+
+    def toggle(self, row: CorrectionRow, position: int, profile: str | None = None) -> None:
+        """Make a decision of a token, or the reverse. No edit is kept where the gate agrees."""
+        is_wanted = position not in row["decisions"]
+        kept = None if is_wanted == (position in row["picked"]) else is_wanted
+        choices.keep_token(self.draft.run, row, position, kept, profile, self.draft.step_id)
 
 
 preview_of = lru_cache(maxsize=2)(Preview)
+problems_of = lru_cache(maxsize=2)(stored_problems)
+
+
+def usual_draft(run: Run, stored: DatasetChoices) -> Draft:
+    """That of `forkpoint export`. Until its step is done, it has only what was added in the app."""
+    step_id = first_export(run)
+    is_done = step_id and entry_of(run, step_id)["state"] == "done"
+    return draft_of(run, step_id if is_done else None, stored)
 
 
 def evaluated_problems(preview: Preview) -> int:
     """How many of its problems are also those of a step that measures."""
-    kept = {preview.draft.problems[row["problem_id"]].question for row in preview.kept}
+    kept = {preview.draft.problems[name].question for name in preview.problem_ids}
     return len(kept & _measured_on(preview.draft.run))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from ...experiments.excerpt import excerpt
 from ...experiments.play import Play
 from ...experiments.stored import brief
 from ...workbench.models.spec import PairSpec
@@ -18,18 +19,11 @@ def as_yaml(config: Any) -> str:
 
 
 def config_text(run: Run, step_ids: Collection[str] = ()) -> str:
-    """With only those steps, if any are named, and the trainings and data that they may need."""
+    """With only those steps, if any are named, and all that their results depend on."""
     config = run.record["config"]
     if any(Play.name in step for step in config["steps"]):
         return as_yaml(config)  # The playground's.
-    trained_on = {step["train"].get("data") for step in config["steps"] if "train" in step}
-    steps = [
-        step
-        for step in config["steps"]
-        for name, options in step.items()
-        if not step_ids or options["id"] in {*step_ids, *trained_on} or name == "train"
-    ]
-    return written_out(config | {"steps": steps})
+    return written_out(excerpt(config, step_ids) if step_ids else config)
 
 
 def written_out(config: dict[str, Any]) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from ...interventions.export.rows import by_reward
 from ...workbench.findings.measure import Measure
 
 
 def measure_of(rollout: Mapping[Any, Any]) -> Measure:
-    outcome = rollout.get("outcome")
-    return Measure(isinstance(outcome, str) and outcome == "reward")
+    return Measure(by_reward(rollout))
 
 
 def verdict(score: Any, measure: Measure) -> str:

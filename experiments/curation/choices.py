@@ -1,38 +1,31 @@
 """What was chosen for a run's dataset in the app: choices.json."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
-import numpy as np
-import xxhash
 from filelock import FileLock
 from pydantic import Field
 
-from ...interventions.export.curation import RolloutEdit
-from ...interventions.export.formats import Format
-from ...interventions.export.rows import CorrectionRow
+from ...interventions.export.choices import ExportOverrides, StepChoices
+from ...interventions.export.curation import Edits, RolloutEdit
+from ...interventions.export.rows import CorrectionRow, text_hash
 from ...workbench.core.errors import InputError
 from ...workbench.core.values import Value
-from ...workbench.engine.gate import Gate
 from ...workbench.stats.authorship import written_mask
 from ...workbench.storage.files import atomic, unwritable
 from ...workbench.storage.run import CHOICES, Run
+from ..stored import options_of
 
-
-class ExportOverrides(Value):
-    """A gate and a format to use in place of an export step's."""
-
-    gate: Gate | None = None
-    format: Format | None = None
+_NO_STEP = ""
 
 
 class DatasetChoices(Value):
     """The contents of choices.json."""
 
     settings: dict[str, ExportOverrides] = Field(default_factory=dict)
-    """By export step."""
+    """By export step. Those that were chosen before the run had one are under no name."""
     edits: dict[str, RolloutEdit] = Field(default_factory=dict)
-    """By rollout. They hold for every export of the run."""
+    """By rollout, as ID, or as ID#TEXT if another text has that. They hold for every export."""
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -45,49 +38,80 @@ class DatasetChoices(Value):
                 "dataset's choices afresh."
             ) from error
 
-    def edit_of(self, rollout: CorrectionRow) -> RolloutEdit:
-        """Empty if the rollout has none, or only that of another text under its id."""
-        fresh = RolloutEdit(text=text_hash(rollout))
-        stored = self.edits.get(rollout["rollout_id"], fresh)
-        return stored if stored.text == fresh.text else fresh
+    def settings_of(self, run: Run, step_id: str | None) -> ExportOverrides:
+        """The run's first export step inherits what was chosen before there was one."""
+        earlier = self.settings.get(_NO_STEP) if step_id in (None, first_export(run)) else None
+        return self.settings.get(step_id or _NO_STEP) or earlier or ExportOverrides()
+
+    @property
+    def by_rollout(self) -> Edits:
+        return {
+            (name.removesuffix(f"#{edit.text}"), edit.text): edit
+            for name, edit in self.edits.items()
+        }
+
+    def with_edits(self, edits: Edits) -> Self:
+        named: dict[str, RolloutEdit] = {}
+        for (rollout_id, text), edit in edits.items():
+            named[f"{rollout_id}#{text}" if rollout_id in named else rollout_id] = edit
+        return self.model_copy(update={"edits": named})
 
 
-def text_hash(rollout: CorrectionRow) -> str:
-    ids = np.concatenate([rollout["prompt_ids"], rollout["token_ids"]])
-    return xxhash.xxh3_64_hexdigest(ids.astype("<i4").tobytes())
+def first_export(run: Run) -> str | None:
+    """The step whose dataset is meant where none is named."""
+    return next((entry["id"] for entry in run.record["steps"] if entry["name"] == "export"), None)
 
 
-def choose(run: Run, step_id: str, **settings: Any) -> None:
+def choose(run: Run, step_id: str | None, **settings: Any) -> None:
     """Store a `gate` or a `format` for an export step."""
 
     def change(choices: DatasetChoices) -> DatasetChoices:
-        before = choices.settings.get(step_id, ExportOverrides())
-        after = ExportOverrides.of(**dict(before) | settings)
-        return choices.model_copy(update={"settings": choices.settings | {step_id: after}})
+        after = ExportOverrides.of(**dict(choices.settings_of(run, step_id)) | settings)
+        by_step = choices.settings | {step_id or _NO_STEP: after}
+        return choices.model_copy(update={"settings": by_step})
 
     _update(run, change)
 
 
-def keep_rollout(run: Run, rollout: CorrectionRow, kept: bool, profile: str | None = None) -> None:
-    """Drop a rollout or keep it again. `profile` adds it, with all that the gate picks."""
+def keep_rollout(
+    run: Run,
+    rollout: CorrectionRow,
+    kept: bool,
+    profile: str | None = None,
+    step_id: str | None = None,
+) -> None:
+    """Drop a rollout or keep it again. `profile` adds it, with all that the gate picks.
+
+    The change starts from what the export step `step_id` has in its own `choices`.
+    """
     source = {"profile": profile, "gated": True} if profile else {}
-    _edit(run, rollout, lambda edit: {"dropped": not kept, **source})
+    _edit(run, rollout, step_id, lambda edit: {"dropped": not kept, **source})
 
 
 def keep_token(
-    run: Run, rollout: CorrectionRow, position: int, kept: bool | None, profile: str | None = None
+    run: Run,
+    rollout: CorrectionRow,
+    position: int,
+    kept: bool | None,
+    profile: str | None = None,
+    step_id: str | None = None,
 ) -> None:
     """Make one token a decision or no decision, or with None leave it to the gate.
 
     With `profile`, its rollout comes in with its first such token, and leaves with its last.
     """
-    if kept and not written_mask(rollout)[position]:
+    if kept is not None and not written_mask(rollout)[position]:
         raise InputError(
             f"A tool or a user wrote token {position:,}, so it cannot be trained on. Choose one "
             "of the model's own."
         )
 
     def change(edit: RolloutEdit) -> dict[str, Any]:
+        if edit.dropped:
+            raise InputError(
+                f"'{rollout['rollout_id']}' has been dropped from the dataset. Keep it again "
+                "before you change its tokens."
+            )
         added, removed = set(edit.added) - {position}, set(edit.removed) - {position}
         if kept is True:
             added.add(position)
@@ -98,26 +122,38 @@ def keep_token(
             changes |= {"profile": profile, "gated": False}
         if profile and not changes["added"] and not changes.get("gated", edit.gated):
             changes |= {"profile": None, "gated": True}
-        if kept:
-            changes["dropped"] = False
         return changes
 
-    _edit(run, rollout, change)
+    _edit(run, rollout, step_id, change)
 
 
-def forget_edits(run: Run) -> None:
-    _update(run, lambda choices: DatasetChoices(settings=choices.settings))
+def forget_edits(run: Run, only: Collection[tuple[str, str]] | None = None) -> None:
+    """All, or those with these keys in `by_rollout`."""
+
+    def change(choices: DatasetChoices) -> DatasetChoices:
+        edits = {} if only is None else choices.by_rollout
+        return choices.with_edits({key: edits[key] for key in edits if key not in (only or ())})
+
+    _update(run, change)
 
 
 def _edit(
-    run: Run, rollout: CorrectionRow, change: Callable[[RolloutEdit], dict[str, Any]]
+    run: Run,
+    rollout: CorrectionRow,
+    step_id: str | None,
+    change: Callable[[RolloutEdit], dict[str, Any]],
 ) -> None:
+    key = rollout["rollout_id"], text_hash(rollout)
+    in_step = options_of(run, step_id).get("choices", {}) if step_id else {}
+    usual = StepChoices.model_validate(in_step).by_rollout.get(key, RolloutEdit(text=key[1]))
+
     def apply(choices: DatasetChoices) -> DatasetChoices:
-        before, edits = choices.edit_of(rollout), dict(choices.edits)
-        edits[rollout["rollout_id"]] = after = before.model_copy(update=change(before))
-        if after == RolloutEdit(text=before.text):
-            del edits[rollout["rollout_id"]]
-        return choices.model_copy(update={"edits": edits})
+        edits = dict(choices.by_rollout)
+        before = edits.get(key, usual)
+        edits[key] = before.model_copy(update=change(before))
+        if edits[key] == usual:
+            del edits[key]
+        return choices.with_edits(edits)
 
     _update(run, apply)
 

@@ -3,22 +3,34 @@
 Nothing here loads a model.
 """
 
-import json
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ...interventions.export.curation import Curation, better_rollouts, correction_row
+from ...interventions.export.analysis import Export
+from ...interventions.export.choices import ExportOverrides
+from ...interventions.export.curation import Curation
 from ...interventions.export.dataset import write_dataset
+from ...interventions.export.findings import reserved_note
 from ...interventions.export.formats import Format
-from ...interventions.export.gating import marked
+from ...interventions.export.gating import as_marked
 from ...interventions.export.measured import SELECTION
 from ...interventions.export.origin import DatasetOrigin
-from ...interventions.export.rows import CorrectionRow, by_reward
-from ...interventions.export.tables import CORRECTIONS, DECISION_EVIDENCE, RULE_MARKS
+from ...interventions.export.stored import (
+    curation_of,
+    has_rl_scores,
+    stored_problems,
+    unreserved,
+    with_columns,
+)
+from ...interventions.export.tables import (
+    CORRECTIONS,
+    DECISION_EVIDENCE,
+    PROBLEM_COLUMNS,
+    RULE_MARKS,
+)
 from ...workbench.core.errors import InputError, counted
 from ...workbench.core.values import listed
 from ...workbench.data.problem import Problem
@@ -31,7 +43,8 @@ from ...workbench.storage.run import Run
 from ...workbench.storage.tables import make_table
 from ...workbench.storage.tokenizer import StoredTokenizer
 from ..stored import entry_of, options_of, prompt_of
-from .choices import DatasetChoices, text_hash
+from .choices import DatasetChoices
+from .evaluation import exclusions, reserved_in
 
 _stored_tokenizer = lru_cache(maxsize=2)(StoredTokenizer)
 
@@ -46,34 +59,81 @@ class Draft:
         """
         self._has_new_gate = has_new_gate
         self.run, self.step_id, self.choices = run, step_id, choices
-        self.corrections = (
-            run.table(CORRECTIONS, step=step_id) if step_id else make_table(CORRECTIONS, [])
-        )
-        self.problems = self._problems(step_id) if step_id else {}
-        self.notes: list[str] = []
-        self.curation = self._curation()
+        options = options_of(run, step_id) if step_id else {"id": "export", **exclusions(run)}
+        self.step = Export.model_validate(options)
+        self._edits = {**self.step.choices.by_rollout, **choices.by_rollout}
+        self._tables = entry_of(run, step_id)["tables"] if step_id else {}
+
+    @cached_property
+    def corrections(self) -> pd.DataFrame:
+        return self._table(CORRECTIONS)
+
+    @cached_property
+    def curation(self) -> Curation:
+        problems = self._exported_problems.values()
+        return curation_of(self.run, self._edits, self.corrections, problems, self.may_add)
+
+    @cached_property
+    def problems(self) -> dict[str, Problem]:
+        return {**self._exported_problems, **self.curation.added_problems}
+
+    @property
+    def is_empty(self) -> bool:
+        return self.corrections.empty and not self.curation.added_rollouts
 
     @property
     def has_rl(self) -> bool:
-        """Whether it can be gated on measures that compare the two models."""
-        return self.corrections.empty or self.corrections.js.iloc[0] is not None
+        return has_rl_scores(self.corrections)
 
-    def marked(self, gate: Gate) -> tuple[list[CorrectionRow], Gate]:
-        """Each rollout with its `decisions`, dropped ones too; and the gate with its threshold."""
-        edits = {
-            name: edit.model_copy(update={"dropped": False})
-            for name, edit in self.curation.edits.items()
-        }
-        undropped = replace(self.curation, edits=edits)
-        return marked(self.corrections, gate, self.evidence, undropped, self.rules)
+    def may_hold(self, rollout_id: str) -> bool:
+        """If not, that is known without reading the dataset's tokens."""
+        exported = self._table(CORRECTIONS, ("rollout_id",)).rollout_id
+        return rollout_id in {*exported, *(name for name, _ in self._edits)}
+
+    def may_add(self, rollout_id: str, problem: Problem) -> bool:
+        """Not if the problem is kept for evaluation."""
+        reserved = reserved_in(self.run, self.step.exclude).problems
+        return unreserved(reserved, self.step.drop_near_repeats, rollout_id, problem)
+
+    def can_use(self, gate: Gate) -> bool:
+        return not gate.needs_rl or self.has_rl
+
+    def settings(self, chosen: ExportOverrides) -> tuple[Gate, Format]:
+        """Those that were chosen where they can be used, and otherwise the step's."""
+        gate = chosen.gate if chosen.gate and self.can_use(chosen.gate) else self.step.chosen_gate
+        return gate, chosen.format or self.step.chosen_format
 
     def write(self, path: Path, gate: Gate, format: Format, overwrite: bool) -> dict[str, Any]:
         data, edits = self.corrections, self.curation
         return write_dataset(data, path, gate, format, self.origin, self.evidence, overwrite, edits)
 
-    def repeat_notes(self) -> list[str]:
+    def notes(self, chosen: ExportOverrides) -> list[str]:
+        """On each choice that does not count, and on evaluation problems."""
+        curation, notes = self.curation, self._repeat_notes()
+        if chosen.gate and not self.can_use(chosen.gate):
+            notes.append(
+                f"The gate `{chosen.gate}` that was chosen in the app is not used. It needs the RL "
+                f"model's scores, which the step '{self.step_id}' did not compute."
+            )
+        exported = set(self.corrections.rollout_id)
+        unmatched = curation.unmatched.items()
+        if lost := sum(name in exported or bool(edit.profile) for (name, _), edit in unmatched):
+            notes.append(
+                f"Choices about {counted(lost, 'response')} of an earlier config do not apply. "
+                "They are kept, and will if you go back to it."
+            )
+        if curation.reserved:
+            notes.append(reserved_note(curation.reserved))
+        if curation.added_rollouts and (unread := reserved_in(self.run, self.step.exclude).unread):
+            notes.append(
+                "The added responses have not been held against the evaluation problems of "
+                f"{', '.join(unread)}, which cannot be read here. Check that they have none."
+            )
+        return notes
+
+    def _repeat_notes(self) -> list[str]:
         """If the step found evaluation problems that nearly repeat one of its own."""
-        if not self.step_id or NEAR_REPEATS not in entry_of(self.run, self.step_id)["tables"]:
+        if NEAR_REPEATS not in self._tables:
             return []
         repeats = counted(
             len(self.run.table(NEAR_REPEATS, step=self.step_id)), "evaluation problem"
@@ -86,9 +146,9 @@ class Draft:
 
     @cached_property
     def evidence(self) -> pd.DataFrame | None:
-        if self.corrections.empty or not options_of(self.run, str(self.step_id))["verify"]:
+        if self.corrections.empty or not self.step.verify:
             return None
-        if DECISION_EVIDENCE not in entry_of(self.run, str(self.step_id))["tables"]:
+        if DECISION_EVIDENCE not in self._tables:
             raise InputError(
                 f"The step '{self.step_id}' verified no decision. Run it with a wider gate."
             )
@@ -97,7 +157,8 @@ class Draft:
     @cached_property
     def source(self) -> str:
         """The step whose models and prompt it is described by."""
-        sources = [self.step_id, *(edit.profile for edit in self.curation.edits.values())]
+        exporter = self.step_id if CORRECTIONS in self._tables else None
+        sources = [exporter, *(edit.profile for edit in self.curation.edits.values())]
         if not any(sources):
             raise InputError("The dataset is empty. Add a token to it, or run an `export` step.")
         return next(filter(None, sources))
@@ -106,7 +167,6 @@ class Draft:
     def origin(self) -> DatasetOrigin:
         run, config = self.run, self.run.record["config"]
         entry = entry_of(run, self.source)
-        prompt = prompt_of(entry)
         spec = PairSpec.model_validate(options_of(run, self.source)["pair"] or config["pair"])
 
         def find_tokenizer() -> Any:
@@ -120,35 +180,28 @@ class Draft:
             loadable = spec.model_copy(update={"rl": None}) if is_named else spec
             return ModelPair(loadable.on_cpu()).tokenizer
 
-        return DatasetOrigin(
+        origin = DatasetOrigin(
             {role: model["source"] for role, model in entry["models"].items()},
             find_tokenizer,
-            self.problems,
-            prompt,
-            spec.on_cpu().base,
-            " + ".join(listed(config["grading"]["reward"] or [])) or None,
-            lambda problem: list(problem.messages) or prompt.messages(problem.question),
-            is_stored=True,
+            prompt=prompt_of(entry),
+            base=spec.on_cpu().base,
+            reward=" + ".join(listed(config["grading"]["reward"] or [])) or None,
             rules=self.rules,
             selection=self.selection,
         )
+        origin.add_stored(self._exported_problems, PROBLEM_COLUMNS in self._tables)
+        origin.add_stored(self.curation.added_problems)
+        return origin
 
     @property
     def selection(self) -> dict[str, Any]:
-        if not self.step_id:
-            return {}
-        return {name: options_of(self.run, self.step_id).get(name) for name in SELECTION}
+        return {name: getattr(self.step, name) for name in SELECTION} if self.step_id else {}
 
     @cached_property
     def rules(self) -> WrittenRules:
-        marks = []
-        if self.step_id and RULE_MARKS in entry_of(self.run, self.step_id)["tables"]:
-            marks = self.run.table(RULE_MARKS, step=self.step_id).to_dict("records")
+        rules = WrittenRules(self._token_sets)
         # A function was asked only where the rest of the step's gate left it a say.
-        marks = [] if self._has_new_gate else marks
-        stored = {(mark["rule"], mark["rollout_id"]): mark["positions"] for mark in marks}
-        stored_as = {mark["rule"]: mark["spelt"] for mark in marks}
-        return WrittenRules(self._token_sets, stored, self._has_new_gate, stored_as)
+        return rules if self._has_new_gate else as_marked(rules, self._table(RULE_MARKS))
 
     def _token_sets(self) -> TokenSets:
         """A run does not store its end tokens, but its finished responses show them."""
@@ -159,80 +212,22 @@ class Draft:
         stops = prompt_of(entry_of(self.run, self.source)).stop
         return TokenSets(tokenizer, ends | {tokenizer.eos_token_id}, stops)
 
-    def _curation(self) -> Curation:
-        """The edits whose rollouts are in the export, or can be added from a profile."""
-        rows = self.corrections[self.corrections.rollout_id.isin(list(self.choices.edits))]
-        exported_texts = {row["rollout_id"]: text_hash(row) for row in rows.to_dict("records")}
-        edits, unmatched = {}, {}
-        for rollout_id, edit in self.choices.edits.items():
-            if exported_texts.get(rollout_id) == edit.text:
-                edits[rollout_id] = edit
-            else:
-                unmatched[rollout_id] = edit
-        added = []
-        for entry in self.run.record["steps"]:
-            wanted = {name for name, edit in unmatched.items() if edit.profile == entry["id"]}
-            if wanted and "tokens" in entry["tables"]:
-                added += self._profiled(entry["id"], wanted)
-        for row in added:
-            edits[row["rollout_id"]] = unmatched.pop(row["rollout_id"])
-        if lost := sum(
-            name in exported_texts or bool(edit.profile) for name, edit in unmatched.items()
-        ):
-            self.notes.append(
-                f"Choices about {counted(lost, 'response')} of an earlier config do not apply. "
-                "They are kept, and will if you go back to it."
-            )
-        return Curation(edits, added)
+    @cached_property
+    def _exported_problems(self) -> dict[str, Problem]:
+        if self.corrections.empty:
+            return {}
+        problems = stored_problems(self.run, str(self.step_id))
+        problems = with_columns(problems, self._table(PROBLEM_COLUMNS))
+        return {name: problems[name] for name in self.corrections.problem_id.unique()}
 
-    def _profiled(self, step_id: str, wanted: set[str]) -> list[CorrectionRow]:
-        rollouts, tokens = (
-            self.run.table(name, step=step_id, where={"rollout_id": wanted})
-            for name in ("rollouts", "tokens")
-        )
-        problems, rows = self._problems(step_id), []
-        for rollout in rollouts.to_dict("records"):
-            rollout_id, problem = rollout["rollout_id"], problems[rollout["problem_id"]]
-            if text_hash(rollout) != self.choices.edits[rollout_id].text:
-                continue
-            if self.problems.setdefault(problem.id, problem) != problem:  # Another file's id.
-                problem = replace(problem, id=f"{step_id}/{problem.id}")
-                self.problems[problem.id] = problem
-            rollout["problem_id"] = problem.id
-            profile, is_raised = (
-                tokens[tokens.rollout_id == rollout_id],
-                would_raise(self.run, step_id, rollout),
-            )
-            rows.append(correction_row(rollout, profile, self.has_rl, is_raised))
-        return rows
-
-    def _problems(self, step_id: str) -> dict[str, Problem]:
-        """Their `messages` are chats as the model saw them, with the template already filled."""
-        rows = self.run.table("problems", step=step_id).astype(object).to_dict("records")
-        return {
-            row["problem_id"]: Problem(
-                row["problem_id"],
-                row["question"],
-                row["answer"] if pd.notna(row["answer"]) else None,
-                messages=_json_list(row.get("messages")),
-                options=_json_list(row.get("options")),
-            )
-            for row in rows
-        }
-
-
-def would_raise(run: Run, step_id: str, rollout: CorrectionRow) -> bool:
-    """Whether a rollout that is added from this step's profile counts as right, or as better."""
-    if by_reward(rollout) and pd.notna(rollout["reward"]):
-        return rollout["rollout_id"] in _better_in(run, step_id)
-    return bool(pd.isna(rollout["correct"]) or rollout["correct"])
+    def _table(self, name: str, columns: tuple[str, ...] = ()) -> pd.DataFrame:
+        """Empty if the step has none."""
+        if name not in self._tables:
+            return make_table(name, [])
+        return _read(self.run, self.step_id, name, columns)
 
 
 @lru_cache(maxsize=4)
-def _better_in(run: Run, step_id: str) -> set[str]:
-    columns = ["rollout_id", "problem_id", "reward"]
-    return better_rollouts(run.table("rollouts", step=step_id, columns=columns))
-
-
-def _json_list(cell: Any) -> list[Any]:
-    return json.loads(cell) if isinstance(cell, str) else []
+def _read(run: Run, step_id: str, name: str, columns: tuple[str, ...]) -> pd.DataFrame:
+    """Each edit makes a new draft of the same tables."""
+    return run.table(name, step=step_id, columns=list(columns) or None)

@@ -10,24 +10,30 @@ The step does all five. In Python, `corrections` does the first two, `verify` th
 `export` the third and the fifth.
 """
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ...workbench.analysis import TrainingAnalysis
 from ...workbench.core import limits
 from ...workbench.core.errors import InputError, require_between, require_counts
 from ...workbench.data.near_repeats import near_repeats
+from ...workbench.data.problem import Problem
 from ...workbench.data.task import Task
 from ...workbench.engine.gate import Gate
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.sentences import failure_note
 from ...workbench.rollouts.clean_split import NEAR_REPEATS, repeats_table
 from ...workbench.stats.authorship import require_no_tools
+from ...workbench.storage.run import Run
+from ...workbench.storage.tables import make_table
 from .card import describe
+from .choices import StepChoices
 from .containers import Container, remove, usual_container
+from .curation import Curation
 from .dataset import origin_of, write_dataset
 from .findings import (
     VERIFYING,
@@ -36,14 +42,17 @@ from .findings import (
     nothing_written,
     other_gates,
     repeats_note,
+    reserved_note,
     share_chart,
+    unmatched_note,
     verification_note,
 )
 from .formats import DEFAULT_FORMAT, Format
-from .gating import NothingToKeep, gate_shares, require_mixed, rule_marks
+from .gating import NothingToKeep, as_marked, gate_shares, require_mixed, rule_marks
 from .measured import SELECTION
 from .selection import select, thinned
-from .tables import GATE_SHARES, RULE_MARKS
+from .stored import curation_of, problem_columns, unreserved
+from .tables import CORRECTIONS, GATE_SHARES, PROBLEM_COLUMNS, RULE_MARKS
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
@@ -63,7 +72,7 @@ class Export(TrainingAnalysis):
     """By default JSON for reasonmaxxer, Parquet for verl, and otherwise JSONL."""
     gate: Gate = Gate(entropy="p70")
     """Which tokens are decisions. `tokens`, and those that compare the models, need RL."""
-    max_problems: int = Field(_MAX_PROBLEMS, ge=1)
+    max_problems: int = Field(_MAX_PROBLEMS, ge=0)
     """Keep this many problems: nearest a pass rate of one half, or whose rewards differ most."""
     keep_shortest: float = Field(_KEEP_SHORTEST, gt=0, le=1)
     """The share of their rollouts to keep."""
@@ -73,6 +82,22 @@ class Export(TrainingAnalysis):
     """Fork at this many decisions, and keep only those that measurably change the outcome."""
     verify_samples: int = Field(_VERIFY_SAMPLES, ge=1, le=limits.SAMPLES)
     """Continuations on each side of such a fork."""
+    choices: StepChoices = StepChoices()
+    """[What was chosen in the app](exports.md#choices): `edits`, a `gate` and a `format`."""
+
+    @model_validator(mode="after")
+    def _has_a_source(self) -> Self:
+        if not self.max_problems and not any(edit.profile for edit in self.choices.edits):
+            raise ValueError("`max_problems` is 0, so there is nothing to export. Give 1 or more")
+        return self
+
+    @property
+    def chosen_gate(self) -> Gate:
+        return self.choices.gate or self.gate
+
+    @property
+    def chosen_format(self) -> Format:
+        return self.choices.format or self.format
 
     @property
     def generating_policy(self) -> str:
@@ -80,20 +105,23 @@ class Export(TrainingAnalysis):
 
     @property
     def _file(self) -> str:
-        return f"exports/{self.id}.{self.format}.{self.container or usual_container(self.format)}"
+        format = self.chosen_format
+        return f"exports/{self.id}.{format}.{self.container or usual_container(format)}"
 
     def reads_rl(self, has_rl: bool) -> bool:
         """Whether the RL model scores the rollouts too."""
-        return self.gate.needs_rl or (has_rl and self.format == "decisions")
+        needs_rl = self.gate.needs_rl or self.chosen_gate.needs_rl
+        return needs_rl or (has_rl and self.format == "decisions")
 
     def check(self, workspace: "Workspace") -> None:
-        if any(leaf.tokens for leaf in self.gate.leaves) and "rl" not in workspace.pair.members:
+        leaves = [*self.gate.leaves, *self.chosen_gate.leaves]
+        if any(leaf.tokens for leaf in leaves) and "rl" not in workspace.pair.members:
             raise InputError(
                 "A gate on `tokens` looks at the RL model's token, and the pair has none. To gate "
                 "on the tokens that the base wrote, use `replacing`."
             )
-        workspace.pair.require("rl" if self.gate.needs_rl else "base")
-        workspace._rules.check(self.gate)
+        workspace.pair.require("rl" if self.reads_rl(has_rl=False) else "base")
+        workspace._rules.check(self.gate, self.choices.gate)
         imported = workspace.setting.imported
         if self.verify:
             workspace.task.require_no_tools(VERIFYING)
@@ -106,38 +134,64 @@ class Export(TrainingAnalysis):
     def run(self, workspace: "Workspace") -> ExportResult:
         from .verification import gather_evidence
 
-        rollouts = workspace.rollouts("base")
-        if self.verify:
-            require_no_tools(rollouts, VERIFYING)
-        with_rl = self.reads_rl("rl" in workspace.pair.members)
-        table = self.select_and_score(workspace, rollouts, with_rl)
-        path, evidence = workspace.store.folder / self._file, None
-        try:
-            require_mixed(rollouts)
-            workspace.save(GATE_SHARES, shares := gate_shares(table))
-            if len(marks := rule_marks(table, self.gate, workspace._rules)):
-                workspace.save(RULE_MARKS, marks)
+        table, failures, evidence = make_table(CORRECTIONS, []), "", None
+        if self.max_problems:
+            rollouts = workspace.rollouts("base")
             if self.verify:
+                require_no_tools(rollouts, VERIFYING)
+            with_rl = self.reads_rl("rl" in workspace.pair.members)
+            table = self.select_and_score(workspace, rollouts, with_rl)
+            failures = failure_note(rollouts)
+        exported = set(table.problem_id)
+        problems = [problem for problem in workspace.task.problems if problem.id in exported]
+        if problems and (workspace.task.grading.names or any(p.tools for p in problems)):
+            workspace.save(PROBLEM_COLUMNS, problem_columns(problems))
+        curation = self._curation(workspace, table, problems)
+        try:
+            if self.max_problems and not curation.added_rollouts:
+                require_mixed(rollouts)
+            shares = gate_shares(table) if problems else None
+            if shares is not None:
+                workspace.save(GATE_SHARES, shares)
+            if len(marks := rule_marks(table, self.chosen_gate, workspace._rules)):
+                workspace.save(RULE_MARKS, marks)
+            if self.verify and problems:
                 evidence = gather_evidence(
                     workspace, table, self.gate, self.verify, self.verify_samples
                 )
             origin = origin_of(workspace.pair, workspace.task)
             origin.selection = {name: getattr(self, name) for name in SELECTION}
+            origin.rules = as_marked(origin.rules, marks)
+            origin.add_stored(curation.added_problems)
+            path, gate = workspace.store.folder / self._file, self.chosen_gate
             counts = write_dataset(
-                table, path, self.gate, self.format, origin, evidence, overwrite=True
+                table, path, gate, self.chosen_format, origin, evidence, True, curation
             )
         except NothingToKeep as reason:
-            remove(path)  # An earlier config's file would be taken for this one's.
-            return ExportResult(rollouts, evidence, why_empty=str(reason))
-        exported = set(table.problem_id)
-        problems = [problem for problem in workspace.task.problems if problem.id in exported]
+            # An earlier config's file would be taken for this one's.
+            remove(workspace.store.folder / self._file)
+            return ExportResult(failures, evidence, curation, why_empty=str(reason))
+        problems += curation.added_problems.values()
         if repeats := near_repeats(workspace.setting.reserved, problems):
             workspace.save(NEAR_REPEATS, repeats_table(repeats))
         written = WrittenDataset(self._file, counts, shares)
-        return ExportResult(rollouts, evidence, written, repeats=len(repeats))
+        return ExportResult(failures, evidence, curation, written, repeats=len(repeats))
+
+    def _curation(
+        self, workspace: "Workspace", table: pd.DataFrame, problems: list[Problem]
+    ) -> Curation:
+        if not self.choices.edits:
+            return Curation()
+        run = Run.open(workspace.store.folder)  # Its record has the earlier steps' tables by now.
+        may_add = partial(unreserved, workspace.setting.reserved, self.drop_near_repeats)
+        return curation_of(run, self.choices.by_rollout, table, problems, may_add)
 
     def report(self, result: ExportResult, workspace: "Workspace") -> Outcome:
-        notes = self.exclusion_note(workspace)
+        notes, gate = self.exclusion_note(workspace), self.chosen_gate
+        if result.curation.reserved:
+            notes.append(reserved_note(result.curation.reserved))
+        if result.curation.unmatched:
+            notes.append(unmatched_note(len(result.curation.unmatched)))
         if result.evidence is not None:
             notes.append(verification_note(result.evidence, self.verify_samples))
         if result.repeats:
@@ -145,17 +199,20 @@ class Export(TrainingAnalysis):
         if result.dataset is None:
             return Outcome(
                 findings=[nothing_written(result), *notes],
-                summary={"format": self.format, "gate": str(self.gate), "file": None, "rows": 0},
+                summary={"format": self.chosen_format, "gate": str(gate), "file": None, "rows": 0},
             )
         file, counts, shares = result.dataset
-        contents = describe(counts) + failure_note(result.rollouts)
-        kind = self.gate.kind if self.gate.kind in set(shares.gate) else "entropy"
+        contents, charts = describe(counts) + result.grader_failures, []
+        if shares is not None:
+            kind = gate.kind if gate.kind in set(shares.gate) else "entropy"
+            notes.append(other_gates(shares, kind))
+            charts.append(share_chart(shares, kind))
         return Outcome(
-            findings=[contents, *notes, other_gates(shares, kind)],
+            findings=[contents, *notes],
             key_finding=contents,
             summary=counts | {"file": file},
             files=[file],
-            charts=[share_chart(shares, kind)],
+            charts=charts,
         )
 
     def select_and_score(

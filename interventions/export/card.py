@@ -17,6 +17,7 @@ _REASONS = {
     "cut_off": "cut off at the length limit",
     "parting_at_no_decision": "{wrong} ones that part from no {right} one at a decision",
     "repeated": "repeated",
+    "unopposed": "of problems that the edits left with one {outcome}",
     "retokenised": "whose text does not tokenise back to the same ids",
     "open_turn": "whose turn has no end token, where a trainer's EOS would teach stopping",
 }
@@ -31,7 +32,7 @@ _ROWS = {
     "whether it is {right}. " + _AS_TEXT,
     "decisions": "A row is a decision: the `token` that was drawn after `context`, and each "
     "model's top token there. It is for reading, and no trainer takes it.",
-    "verl": "A row is a problem {teaching}. The gate plays no part.",
+    "verl": "A row is a problem {teaching}{or_added}. The gate plays no part.",
 }
 _BY_REWARD = (
     "Advantages come from graded rewards. A rollout is better if its reward is above its "
@@ -55,8 +56,8 @@ _UNMASKED_ANCHOR = (
     "Multiply its KL term by `response_mask`, or use the format sft."
 )
 _WITHOUT_COLUMNS = (
-    " A stored run does not keep the problems' other columns, so a reward that reads them will "
-    "not find them here. The file that the step `export: {format: verl}` writes has them."
+    " The run has not kept the other columns of {problems}, so a reward that reads them will not "
+    "find them here. An `export` step that runs now keeps those of its own problems."
 )
 _EVIDENCE_COLUMNS = (
     "Each decision was forked: `chance` is the base's {measure} after the token, "
@@ -68,17 +69,18 @@ def describe(counts: dict[str, Any]) -> str:
     """The counts that `export` returned, as a finding."""
     edits = describe_edits(counts.get("edits", {}))
     by_reward, context = counts.get("outcome") == "reward", counts.get("context_tokens", 0)
-    mixed = _words(by_reward)["mixed"]
+    mixed = "" if _has_additions(counts) else f" {_words(by_reward)['mixed']}"
+    reasons = left_out(counts["left_out"], by_reward, context)
     if counts["format"] == "verl":
-        text = f"As verl, that is {counted(counts['rows'], 'problem')} {mixed}."
+        text = f"As verl, that is {counted(counts['rows'], 'problem')}{mixed}."
         if as_json := counts.get("as_json"):
             text += f" Written as JSON text, for want of one Parquet type: {', '.join(as_json)}."
-        return text + _WITHOUT_COLUMNS * counts.get("without_columns", False) + edits
-    problems = counted(counts["problems"], "problem")
-    if counts.get("edits", {}).get("rollouts_added"):
-        source = f"{counted(counts['rollouts'], 'rollout')} from {problems}"
-    else:
-        source = f"{counted(counts['rollouts'], 'base rollout')} from {problems} {mixed}"
+        if bare := counts.get("without_columns"):
+            text += _WITHOUT_COLUMNS.format(problems=counted(bare, "problem"))
+        return text + reasons + edits
+    rollouts = counted(counts["rollouts"], "rollout" if _has_additions(counts) else "base rollout")
+    source = f"{rollouts} from {counted(counts['problems'], 'problem')}"
+    source += "" if counts.get("unopposed_problems") else mixed
     text = (
         f"{source}, holding {counted(counts['decisions'], 'decision')} {counts['gated']} "
         f"({counts['decisions'] / counts['tokens']:.1%} of their tokens)."
@@ -90,10 +92,15 @@ def describe(counts: dict[str, Any]) -> str:
     if (idle := counts["rollouts_without_advantage"]) and by_reward:
         text += f" The advantage is 0 for {idle:,}, at the mean of their problem's kept rewards."
     elif idle:
-        text += f" Trimming left {idle:,} with no opposite outcome, and so with advantage 0."
+        cause = "Trimming and edits" if counts.get("unopposed_problems") else "Trimming"
+        text += f" {cause} left {idle:,} with no opposite outcome, and so with advantage 0."
     if counts["format"] != "reasonmaxxer":
         text += f" As {counts['format']}, that is {counted(counts['rows'], 'row')}."
-    return text + left_out(counts["left_out"], by_reward, context) + edits
+    return text + reasons + edits
+
+
+def _has_additions(counts: dict[str, Any]) -> bool:
+    return bool(counts.get("edits", {}).get("rollouts_added"))
 
 
 def describe_edits(edits: dict[str, int]) -> str:
@@ -112,10 +119,17 @@ def left_out(reasons: dict[str, int], by_reward: bool, context_tokens: int) -> s
     return f" {things} left out: {listed.format_map(_words(by_reward))}." if listed else ""
 
 
-def card(counts: dict[str, Any], dataset: DatasetRows, origin: DatasetOrigin, path: Path) -> str:
+def card(
+    counts: dict[str, Any],
+    dataset: DatasetRows,
+    origin: DatasetOrigin,
+    path: Path,
+    reward: str | None,
+) -> str:
     format: Format = counts["format"]
     words = _words(dataset.by_reward)
     words["end"] = "the end of the " + ("turn" if dataset.context_tokens else "response")
+    words["or_added"] = ", or that of an added response" * _has_additions(counts)
     paragraphs = [
         f"# Correction data: {format}",
         "Made by forkpoint. The responses are model-written, and graded by program.",
@@ -135,7 +149,7 @@ def card(counts: dict[str, Any], dataset: DatasetRows, origin: DatasetOrigin, pa
     changes = {"verify": counts["verified"] or None, "edits": counts.get("edits")}
     settings = {"gate": counts["gate"], **origin.selection, **changes}
     paragraphs += ["## Measured gain", measured_gain(format, settings)]
-    paragraphs += ["## Use", usage(format, dataset, origin, path)]
+    paragraphs += ["## Use", usage(format, dataset, origin, path, reward)]
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -159,6 +173,7 @@ def _words(by_reward: bool) -> dict[str, str]:
         "wrong": ("wrong", "worse"),
         "mixed": ("with both outcomes", "whose rewards differ"),
         "teaching": ("that the base solves sometimes", "on which the base's rewards differ"),
+        "outcome": ("outcome", "reward"),
         "measure": ("accuracy", "mean reward"),
     }
     return {name: words[by_reward] for name, words in choices.items()}

@@ -1,32 +1,40 @@
 """Changes made by hand to what a gate keeps."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pydantic import NonNegativeInt
 
 from ...workbench.core.values import Value
+from ...workbench.data.problem import Problem
 from ...workbench.engine.gate import relative_surprisal
 from ...workbench.stats.authorship import written_mask
-from .rows import CorrectionRow
-from .selection import deviations
+from .rows import CorrectionRow, by_problem, reward_of
+from .selection import advantages, deviations
 
 
 class RolloutEdit(Value):
     """What was done to one rollout."""
 
     text: str
-    """A hash of its tokens. Under another config, its id may name another text."""
+    """The `text_hash` of its tokens."""
     dropped: bool = False
-    added: tuple[int, ...] = ()
+    added: tuple[NonNegativeInt, ...] = ()
     """Positions that are decisions whatever the gate says. `removed` are not."""
-    removed: tuple[int, ...] = ()
+    removed: tuple[NonNegativeInt, ...] = ()
     gated: bool = True
     """False for a rollout that was added only for the tokens in `added`."""
     profile: str | None = None
     """The step that it is taken from, where the export does not have it."""
+
+
+Edits = Mapping[tuple[str, str], RolloutEdit]
+"""By a rollout's id and its `text_hash`."""
 
 
 @dataclass(frozen=True)
@@ -36,30 +44,69 @@ class Curation:
     edits: Mapping[str, RolloutEdit] = field(default_factory=dict)
     added_rollouts: list[CorrectionRow] = field(default_factory=list)
     """Further rows of `corrections`."""
+    added_problems: Mapping[str, Problem] = field(default_factory=dict)
+    """Those of their problems that no other row has."""
+    unmatched: Edits = field(default_factory=dict)
+    """The edits of responses that this dataset does not have, and cannot add."""
+    reserved: int = 0
+    """How many responses were not added, as their problems are kept for evaluation."""
+    needs_decisions: bool = True
+    """Whether a rollout leaves the dataset when edits leave it no decision."""
 
-    def apply(self, rows: list[CorrectionRow]) -> list[CorrectionRow]:
-        """Edit gated rows, which include the added rollouts. Returns those that are not dropped."""
-        added_ids = {row["rollout_id"] for row in self.added_rollouts}
+    @cached_property
+    def added_ids(self) -> set[str]:
+        return {row["rollout_id"] for row in self.added_rollouts}
+
+    def apply(self, rows: list[CorrectionRow]) -> None:
+        """Edit gated rows, which include the added rollouts.
+
+        Each gets `picked`, its decisions before any edit; `removal`, which is "dropped" or
+        "emptied" if it has left the dataset; and `unopposed`, if removals left its problem with
+        one reward.
+        """
         for row in rows:
+            row |= {"picked": row["decisions"], "removal": None, "unopposed": False}
             if edit := self.edits.get(row["rollout_id"]):
-                gate_counts = edit.gated or row["rollout_id"] not in added_ids
-                fired = row["decisions"] if gate_counts else ()
-                written = np.flatnonzero(written_mask(row)).tolist()
-                row["decisions"] = sorted(({*fired, *edit.added} - {*edit.removed}) & {*written})
-        dropped = {name for name, edit in self.edits.items() if edit.dropped}
-        return [row for row in rows if row["rollout_id"] not in dropped]
+                self._edit(row, edit)
+        sampled = [row for row in rows if row["rollout_id"] not in self.added_ids]
+        for group in by_problem(sampled).values():
+            if 0 < sum(not row["removal"] for row in group) < len(group):
+                _standardise_again(group)
 
-    def counts(self) -> dict[str, int]:
-        """A rollout that was added and then dropped counts as neither."""
-        added_ids = {row["rollout_id"] for row in self.added_rollouts}
-        dropped_ids = {name for name, edit in self.edits.items() if edit.dropped}
+    def _edit(self, row: CorrectionRow, edit: RolloutEdit) -> None:
+        is_added = row["rollout_id"] in self.added_ids
+        if is_added and not edit.gated:
+            row["picked"] = []
+        written = np.flatnonzero(written_mask(row)).tolist()
+        row["decisions"] = sorted(({*row["picked"], *edit.added} - {*edit.removed}) & {*written})
+        if edit.dropped:
+            row["removal"] = "dropped"
+        elif self.needs_decisions and not row["decisions"] and (is_added or row["picked"]):
+            row["removal"] = "emptied"
+
+    def counts(self, rows: list[CorrectionRow]) -> dict[str, int]:
+        """Of rows that it was applied to. One that was added and then removed counts as neither."""
+        fates = Counter((row["rollout_id"] in self.added_ids, row["removal"]) for row in rows)
         kept = [edit for edit in self.edits.values() if not edit.dropped]
         return {
-            "rollouts_dropped": len(dropped_ids - added_ids),
-            "rollouts_added": len(added_ids - dropped_ids),
+            "rollouts_dropped": fates[False, "dropped"],
+            "rollouts_emptied": fates[False, "emptied"],
+            "rollouts_added": fates[True, None],
             "tokens_added": sum(len(edit.added) for edit in kept),
             "tokens_removed": sum(len(edit.removed) for edit in kept),
         }
+
+
+def _standardise_again(group: list[CorrectionRow]) -> None:
+    """One problem's rollouts, as `select` would have left them without those that were removed."""
+    kept = [row for row in group if not row["removal"]]
+    rewards = pd.Series([reward_of(row) for row in kept])
+    renewed = advantages(rewards, pd.Series(0, rewards.index))
+    is_unopposed = any(row["advantage"] for row in group) and not renewed.any()
+    for row, advantage in zip(kept, renewed.tolist(), strict=True):
+        row |= {"advantage": advantage, "unopposed": is_unopposed}
+        if renewed.any():
+            row["better"] = advantage > 0 if advantage else None
 
 
 def better_rollouts(profiled: pd.DataFrame) -> set[str]:

@@ -1,5 +1,10 @@
-"""From the `corrections` table to a dataset on disk."""
+"""From the `corrections` table to a dataset on disk.
 
+`GatedDataset` is the one definition of what a dataset holds. The step, the command and the app all
+count, mark and write through it.
+"""
+
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -13,13 +18,38 @@ from . import containers
 from .card import card, left_out
 from .curation import Curation
 from .formats import DEFAULT_FORMAT, DatasetRows, Format
-from .gating import NothingToKeep, gated
+from .gating import NothingToKeep, marked, require_decisions
 from .origin import DatasetOrigin
 from .rows import written_tokens
 from .usage import reward_for
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
+
+
+class GatedDataset:
+    """What a gate, its evidence, the edits and a format make of the `corrections` table."""
+
+    def __init__(
+        self,
+        corrections: pd.DataFrame,
+        gate: Gate,
+        format: Format,
+        origin: DatasetOrigin,
+        evidence: pd.DataFrame | None,
+        curation: Curation,
+    ) -> None:
+        curation = replace(curation, needs_decisions=format != "verl")
+        self.format = format
+        self.rollouts, self.gate = marked(corrections, gate, evidence, curation, origin.rules)
+        """All of them, whatever their `removal`; and the gate with its threshold."""
+        self.kept = [row for row in self.rollouts if not row["removal"]]
+        self.sheet = DatasetRows(format, self.kept, origin)
+        self.problem_ids = {row["problem_id"] for row in self.kept}
+        self.unopposed_problems = len({row["problem_id"] for row in self.kept if row["unopposed"]})
+        self.tokens = written_tokens(self.kept)
+        self.decisions = sum(len(row["decisions"]) for row in self.kept)
+        self.edits = curation.counts(self.rollouts)
 
 
 def export(
@@ -72,41 +102,51 @@ def write_dataset(
     containers.require_free(path, overwrite)
     if format == "verl":  # It takes problems, so it needs no decision.
         gate, evidence = Gate(random=1), None
-    rollouts, calibrated = gated(corrections, gate, evidence, curation, origin.rules)
-    dataset = DatasetRows(format, rollouts, origin)
-    if not dataset.rows:
+    dataset = GatedDataset(corrections, gate, format, origin, evidence, curation or Curation())
+    require_decisions(dataset.rollouts, dataset.gate, origin.rules)
+    sheet = dataset.sheet
+    if not sheet.rows:
         advice = "Widen the gate, take more samples or raise `sampling.max_new_tokens`."
-        if dataset.left_out["open_turn"]:
+        if sheet.left_out["open_turn"]:
             advice = "Use the format sft, reasonmaxxer or decisions, which mark single tokens."
-        reasons = left_out(dataset.left_out, dataset.by_reward, dataset.context_tokens)
+        elif format == "verl":
+            advice = "Keep a dropped rollout again."
+        reasons = left_out(sheet.left_out, sheet.by_reward, sheet.context_tokens)
         raise NothingToKeep(f"No rollout makes a row of {format}.{reasons} {advice}")
-    verified = "" if evidence is None else ", confirmed by forks"
-    counts = {
-        "format": format,
-        "gate": origin.rules.spelt(gate),
-        "gated": calibrated.describe() + verified,
-        "threshold": calibrated.threshold if calibrated.is_measure else None,
-        "verified": evidence is not None,
-        "problems": len({row["problem_id"] for row in rollouts}),
-        "rollouts": len(rollouts),
-        "rollouts_without_advantage": sum(row["advantage"] == 0 for row in rollouts),
-        "tokens": written_tokens(rollouts),
-        "decisions": sum(len(row["decisions"]) for row in rollouts),
-        "rows": len(dataset.rows),
-        "left_out": {"retokenised": 0} | dataset.left_out,
-        "max_length": dataset.max_length,
-    }
-    if dataset.by_reward:
-        counts["outcome"] = "reward"
-    if dataset.context_tokens:
-        counts["context_tokens"] = dataset.context_tokens
-    if format == "verl" and origin.reward and origin.is_stored:
-        counts["without_columns"] = True
-    if dataset.as_json:
-        counts["as_json"] = dataset.as_json
-    if curation and any((edits := curation.counts()).values()):
-        counts["edits"] = edits
-    under = "rollouts" if format == "reasonmaxxer" else None
-    text, reward = card(counts, dataset, origin, path), reward_for(format, origin)
-    containers.write(dataset.rows, path, text, under, overwrite, reward)
+    counts = _counts(dataset, gate, origin, is_verified=evidence is not None)
+    under, reward = "rollouts" if format == "reasonmaxxer" else None, reward_for(format, origin)
+    text = card(counts, sheet, origin, path, reward)
+    containers.write(sheet.rows, path, text, under, overwrite, reward)
     return counts
+
+
+def _counts(
+    dataset: GatedDataset, gate: Gate, origin: DatasetOrigin, is_verified: bool
+) -> dict[str, Any]:
+    sheet = dataset.sheet
+    counts = {
+        "format": dataset.format,
+        "gate": origin.rules.spelt(gate),
+        "gated": dataset.gate.describe() + ", confirmed by forks" * is_verified,
+        "threshold": dataset.gate.threshold if gate.is_measure else None,
+        "verified": is_verified,
+        "problems": len(dataset.problem_ids),
+        "rollouts": len(dataset.kept),
+        "rollouts_without_advantage": sum(row["advantage"] == 0 for row in dataset.kept),
+        "tokens": dataset.tokens,
+        "decisions": dataset.decisions,
+        "rows": len(sheet.rows),
+        "left_out": {"retokenised": 0} | sheet.left_out,
+        "max_length": sheet.max_length,
+    }
+    reads_columns = dataset.format == "verl" and origin.reward
+    in_rows = {row["problem_id"] for row in dataset.kept if row["rollout_id"] in sheet.rollout_ids}
+    if_any = {
+        "outcome": sheet.by_reward and "reward",
+        "context_tokens": sheet.context_tokens,
+        "without_columns": reads_columns and len(in_rows & origin.without_columns),
+        "as_json": sheet.as_json,
+        "unopposed_problems": dataset.unopposed_problems,
+        "edits": any(dataset.edits.values()) and dataset.edits,
+    }
+    return counts | {name: value for name, value in if_any.items() if value}

@@ -7,7 +7,7 @@ import pandas as pd
 from ...workbench.core.errors import counted
 from ...workbench.engine.gate import MEASURE_NAMES
 from ...workbench.findings.charts import Chart, Series
-from ...workbench.findings.sentences import failure_note
+from .curation import Curation
 
 VERIFYING = "An export's `verify`"
 """How a message calls it."""
@@ -17,13 +17,15 @@ class WrittenDataset(NamedTuple):
     file: str
     """Relative to the run."""
     counts: dict[str, Any]
-    gate_shares: pd.DataFrame
+    gate_shares: pd.DataFrame | None
+    """None if all of its rollouts were added by hand."""
 
 
 class ExportResult(NamedTuple):
-    rollouts: pd.DataFrame
-    """All of the base's, before any were selected."""
+    grader_failures: str
+    """A note on all of the base's rollouts, before any were selected."""
     evidence: pd.DataFrame | None
+    curation: Curation
     dataset: WrittenDataset | None = None
     why_empty: str = ""
     """If there is no dataset, the cause and what to change."""
@@ -32,7 +34,7 @@ class ExportResult(NamedTuple):
 
 
 def nothing_written(result: ExportResult) -> str:
-    return f"No file was written. {result.why_empty}{failure_note(result.rollouts)}"
+    return f"No file was written. {result.why_empty}{result.grader_failures}"
 
 
 def repeats_note(repeats: int, reserved: int) -> str:
@@ -41,6 +43,17 @@ def repeats_note(repeats: int, reserved: int) -> str:
         f", which leaves {reserved - repeats:,} clean. The table `near_repeats` lists them. Score "
         "a model without them, as `compare` does, or export with `drop_near_repeats: true`."
     )
+
+
+def unmatched_note(count: int) -> str:
+    return (
+        f"The edits of {counted(count, 'response')} in `choices` do not apply. Neither this step "
+        "nor the earlier step that an edit's `profile` names has that text under that id."
+    )
+
+
+def reserved_note(count: int) -> str:
+    return f"Left out, as kept for evaluation: {counted(count, 'added response')}."
 
 
 def verification_note(evidence: pd.DataFrame, samples: int) -> str:

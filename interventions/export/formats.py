@@ -64,7 +64,7 @@ class DatasetRows:
     @cached_property
     def rows(self) -> list[DatasetRow]:
         """Building them completes `left_out` and `max_length`."""
-        return list(getattr(self, self._format)(self._picked))
+        return list(getattr(self, self._format)(self._picked)) if self._picked else []
 
     @property
     def most_rows(self) -> int:
@@ -74,6 +74,16 @@ class DatasetRows:
         if self._format == "decisions":
             return sum(len(row["decisions"]) for row in self._picked)
         return len(self._picked)
+
+    @cached_property
+    def rollout_ids(self) -> set[str]:
+        """Of the rollouts that `most_rows` come from."""
+        picked = self._picked
+        if self._format == "dpo":
+            picked = [completion for pair in picked for completion in pair]
+        if self._format in ("dpo", "kto"):
+            picked = [completion.rollout for completion in picked]
+        return {row["rollout_id"] for row in picked}
 
     def _pick(self, rollouts: list[CorrectionRow]) -> list[Any]:
         """The rollouts that the format can use, for kto their turns, and for dpo their pairs."""
@@ -88,6 +98,9 @@ class DatasetRows:
                 return [turn for row in usable for turn in deciding_turns(row)]
             case "decisions":
                 return self._deciding(rollouts)
+            case "verl":
+                teaching = {row["problem_id"] for row in rollouts if not row.get("unopposed")}
+                return self._where(rollouts, "unopposed", lambda row: row["problem_id"] in teaching)
         return rollouts
 
     def reasonmaxxer(self, rollouts: list[CorrectionRow]) -> Iterator[DatasetRow]:

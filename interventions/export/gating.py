@@ -64,29 +64,31 @@ def require_mixed(rollouts: pd.DataFrame) -> None:
 
 
 def gated(
-    corrections: pd.DataFrame,
-    gate: Gate,
-    evidence: pd.DataFrame | None = None,
-    curation: Curation | None = None,
-    rules: WrittenRules | None = None,
+    corrections: pd.DataFrame, gate: Gate, rules: WrittenRules | None = None
 ) -> tuple[list[CorrectionRow], Gate]:
-    """Each rollout with its `decisions`, as response positions; and the gate with its threshold.
+    """Each rollout with its `decisions`, as response positions; and the gate with its threshold."""
+    rows, gate = marked(corrections, gate, None, None, rules)
+    require_decisions(rows, gate, rules)
+    return rows, gate
 
-    With `evidence`, only confirmed decisions are kept, and each row has theirs by position.
-    """
-    rows, gate = marked(corrections, gate, evidence, curation, rules)
+
+def require_decisions(
+    marked_rows: list[CorrectionRow], gate: Gate, rules: WrittenRules | None
+) -> None:
+    """Of what `marked` returned."""
+    rows = [row for row in marked_rows if not row["removal"]]
     if any(row["decisions"] for row in rows):
-        return rows, gate
+        return
     if not rows:
-        raise NothingToKeep("Every rollout has been dropped. Keep at least one.")
-    if evidence is not None and any(fires_in(row, gate, rules).any() for row in rows):
+        raise NothingToKeep("Every rollout has been dropped or emptied. Keep at least one.")
+    if "evidence" in rows[0] and any(fires_in(row, gate, rules).any() for row in rows):
         raise NothingToKeep(
             "No fork at a gated token measurably changed the outcome. Verify more decisions, "
             "with more samples, or export without verifying."
         )
     if not gate.is_measure:
         raise NothingToKeep(f"These rollouts have no token {gate.describe()}. Widen the gate.")
-    measures = pooled_measures(corrections.to_dict("records") or rows, gate.kind)
+    measures = pooled_measures(rows, gate.kind)
     measure_range = f": its measure runs from {measures.min():.3g} to {measures.max():.3g}"
     if gate.kind in ("random", "disagree"):
         measure_range = ""
@@ -103,7 +105,10 @@ def marked(
     curation: Curation | None,
     rules: WrittenRules | None = None,
 ) -> tuple[list[CorrectionRow], Gate]:
-    """`gated`, even if it keeps nothing."""
+    """`gated`, even if it keeps nothing, and with the rollouts that the `curation` removes.
+
+    With `evidence`, only confirmed decisions are kept, and each row has theirs by position.
+    """
     if not isinstance(gate, Gate):
         raise InputError(f"{gate!r} is not a gate. Write it as Gate(entropy='p70').")
     curation = curation or Curation()
@@ -118,13 +123,14 @@ def marked(
     for row in rows:
         row["decisions"] = np.flatnonzero(fires_in(row, gate, rules)).tolist()
     if evidence is None:
-        return curation.apply(rows), gate
+        curation.apply(rows)
+        return rows, gate
     confirmed = _confirmed(evidence)
     for row in rows:
         row["decisions"] = [
             position for position in row["decisions"] if (row["rollout_id"], position) in confirmed
         ]
-    rows = curation.apply(rows)
+    curation.apply(rows)
     for row in rows:
         row["evidence"] = [
             confirmed.get(
@@ -186,7 +192,7 @@ def fires_in(
 def rule_marks(corrections: pd.DataFrame, gate: Gate, rules: WrittenRules) -> pd.DataFrame:
     """Where each rule of a gate fires, so that a stored run can be shown without its code."""
     log: dict[tuple[Gate, str], np.ndarray] = {}
-    if not gate.is_measure:
+    if not gate.is_measure and not corrections.empty:
         marked(corrections, gate, None, None, replace(rules, log=log))
     rows = [
         {
@@ -198,6 +204,14 @@ def rule_marks(corrections: pd.DataFrame, gate: Gate, rules: WrittenRules) -> pd
         for (rule, name), fired in log.items()
     ]
     return make_table(RULE_MARKS, rows)
+
+
+def as_marked(rules: WrittenRules, marks: pd.DataFrame) -> WrittenRules:
+    """Rules that fire where `rule_marks` found that they do, and call no function."""
+    rows = marks.to_dict("records")
+    stored = {(mark["rule"], mark["rollout_id"]): mark["positions"] for mark in rows}
+    stored_as = {mark["rule"]: mark["spelt"] for mark in rows}
+    return replace(rules, stored=stored, runs_code=False, stored_as=stored_as)
 
 
 def pooled_measures(rows: list[CorrectionRow], kind: GateKind) -> Float[np.ndarray, " pos"]:

@@ -57,6 +57,10 @@ def count_problems(path: Path) -> int:
     return len({str(row.fields.get("problem_id", row.place)) for row in _rows(path)})
 
 
+def is_trainable(format: Format) -> bool:
+    return format not in _NOT_FOR_TRAINING
+
+
 def require_trainable(format: str, subject: str) -> None:
     if reason := _NOT_FOR_TRAINING.get(format):
         raise InputError(f"{subject} is in the format {format}, {reason}. {_EXPORT_AGAIN}")

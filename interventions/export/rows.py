@@ -1,10 +1,11 @@
 """One row of `corrections`. Tables from earlier releases lack some columns, so read it here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xxhash
 from jaxtyping import Int
 
 from ...workbench.stats.authorship import written_mask
@@ -13,9 +14,9 @@ CorrectionRow = dict[Any, Any]
 """One rollout as a row of `corrections`. Gating adds its `decisions` and their `evidence`."""
 
 
-def by_reward(row: CorrectionRow) -> bool:
-    """Whether it was selected under `grading.outcome: reward`."""
-    return row.get("outcome") == "reward"
+def by_reward(row: Mapping[Any, Any]) -> bool:
+    """Whether it was graded under `grading.outcome: reward`."""
+    return isinstance(outcome := row.get("outcome"), str) and outcome == "reward"
 
 
 def reward_of(row: CorrectionRow) -> float:
@@ -36,6 +37,11 @@ def standing(row: CorrectionRow) -> str:
 
 def all_ids(row: CorrectionRow) -> Int[np.ndarray, " token"]:
     return np.concatenate([row["prompt_ids"], row["token_ids"]]).astype(np.int64)
+
+
+def text_hash(rollout: CorrectionRow) -> str:
+    """Under another config, a rollout's id may name another text."""
+    return xxhash.xxh3_64_hexdigest(all_ids(rollout).astype("<i4").tobytes())
 
 
 def written_tokens(rows: Sequence[CorrectionRow]) -> int:

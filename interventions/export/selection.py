@@ -38,15 +38,18 @@ def select(rollouts: pd.DataFrame, max_problems: int, keep_shortest: float) -> p
     count = math.ceil(round(keep_shortest * len(pool), 9))
     kept = pool.sort_values(["length", "problem_id", "sample_index"]).head(count).sort_index()
 
-    deviation = deviations(kept.reward, kept.problem_id)
-    by_problem = kept.groupby("problem_id").reward
-    differs = (deviation != 0).groupby(kept.problem_id).transform("any")
+    advantage = advantages(kept.reward, kept.problem_id)
+    differs = (advantage != 0).groupby(kept.problem_id).transform("any")
     # Where trimming has left one reward, the rollouts that were trimmed say if it is a good one.
-    side = np.sign(deviation.where(differs, kept.deviation))
-    return kept.assign(
-        advantage=deviation / by_problem.transform("std", ddof=0).where(differs, 1),
-        better=side.map({1: True, -1: False}).astype("boolean"),
-    )
+    side = np.sign(advantage.where(differs, kept.deviation))
+    return kept.assign(advantage=advantage, better=side.map({1: True, -1: False}).astype("boolean"))
+
+
+def advantages(rewards: pd.Series, groups: pd.Series) -> pd.Series:
+    """Each reward, standardised within its group. They are 0 in a group with one reward."""
+    deviation = deviations(rewards, groups)
+    differs = (deviation != 0).groupby(groups).transform("any")
+    return deviation / rewards.groupby(groups).transform("std", ddof=0).where(differs, 1)
 
 
 def thinned(rollouts: pd.DataFrame, count: int | None) -> pd.DataFrame:

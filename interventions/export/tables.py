@@ -27,6 +27,8 @@ GATE_SHARES = declare(
 RULE_MARKS = declare(
     "rule_marks", columns.text("rule spelt rollout_id"), columns.id_list("positions")
 )
+PROBLEM_COLUMNS = declare("problem_columns", columns.text("problem_id row tools"))
+"""As JSON, what the format verl takes from a problem and the table `problems` does not have."""
 DECISION_EVIDENCE = declare(
     "decision_evidence",
     columns.text("rollout_id problem_id"),

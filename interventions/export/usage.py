@@ -17,10 +17,13 @@ from .origin import DatasetOrigin
 from .standalone_reward import reward_source
 
 
-def usage(format: Format, dataset: DatasetRows, origin: DatasetOrigin, path: Path) -> str:
+def usage(
+    format: Format, dataset: DatasetRows, origin: DatasetOrigin, path: Path, reward: str | None
+) -> str:
+    """`reward` is what `reward_for` returned."""
     model, loading = origin.base.for_transformers() if origin.base else ("BASE", {})
     if format == "verl":
-        return _verl_usage(dataset, origin, model, path)
+        return _verl_usage(dataset, origin, model, path, reward)
     load = _load_line(format, path)
     if format == "decisions":
         return f"```python\nimport datasets\n\n{load}\n```"
@@ -43,8 +46,8 @@ def training_step(file: str) -> str:
     return _step_text("train", {"data": file} | BEST_TRAINING)
 
 
-def export_step() -> str:
-    return _step_text("export", BEST_EXPORT)
+def export_step(**options: Any) -> str:
+    return _step_text("export", BEST_EXPORT | options)
 
 
 def _step_text(name: str, options: dict[str, Any]) -> str:
@@ -87,8 +90,9 @@ def reward_for(format: Format, origin: DatasetOrigin) -> str | None:
     return reward_source(origin.prompt.stop if origin.prompt else ())
 
 
-def _verl_usage(dataset: DatasetRows, origin: DatasetOrigin, model: str, path: Path) -> str:
-    reward = reward_for("verl", origin)
+def _verl_usage(
+    dataset: DatasetRows, origin: DatasetOrigin, model: str, path: Path, reward: str | None
+) -> str:
     stops = json.dumps(origin.prompt.stop) if origin.prompt and origin.prompt.stop else ""
     reward_file = reward_path(path).name if reward else "reward.py"
     paragraphs = [
@@ -113,7 +117,7 @@ def _verl_usage(dataset: DatasetRows, origin: DatasetOrigin, model: str, path: P
             f"The problems were chosen by your reward `{origin.reward}`. Put it in reward.py as "
             "`compute_score(data_source, solution_str, ground_truth, extra_info=None)`. It must "
             "not import forkpoint, which cannot be installed beside verl."
-            + " The problems' own columns are in `extra_info`." * (not origin.is_stored)
+            + " The problems' own columns are in `extra_info`." * (not origin.without_columns)
             + f" Responses were graded up to the first of `{stops}`. Do the same." * bool(stops)
         )
         return "\n\n".join(paragraphs)

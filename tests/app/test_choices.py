@@ -3,13 +3,16 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import xxhash
 
 import forkpoint as fp
 from forkpoint.app.views.dataset import Preview, evaluated_problems
 from forkpoint.app.views.profiled import profiled
 from forkpoint.experiments.curation import choices
 from forkpoint.experiments.curation.draft import Draft
+from forkpoint.experiments.curation.exporting import export_run
 
 
 def draft_of(run, step="export"):
@@ -69,7 +72,7 @@ def test_a_response_that_is_added_is_gated_at_the_same_threshold(editable):
     outside = profile.response(profile.index.max_js.idxmax()).rollout
     before, threshold = (
         places(editable, gate),
-        draft_of(editable, "by_js").marked(gate)[1].threshold,
+        Preview(draft_of(editable, "by_js"), gate, "sft").gate.threshold,
     )
     choices.keep_rollout(editable, outside, True, "profile")
     tokens = editable.table("tokens", step="profile", where={"rollout_id": outside["rollout_id"]})
@@ -85,11 +88,35 @@ def test_the_command_uses_the_choices_unless_told_not_to(editable, decisions):
     assert decisions("--no-choices") == plain
 
 
-def test_choices_about_another_text_under_the_same_id_do_not_apply(editable):
+def test_choices_about_another_text_under_the_same_id_do_not_apply_and_are_kept(editable):
     row = editable.table("corrections", step="export").iloc[0].to_dict()
-    choices.keep_rollout(editable, row | {"token_ids": row["token_ids"] + 1}, False)
-    draft = draft_of(editable)
-    assert not draft.curation.edits and "earlier config" in draft.notes[0]
+    choices.keep_token(editable, row | {"token_ids": row["token_ids"] + 1}, 0, True)
+    draft, stored = draft_of(editable), choices.DatasetChoices.read(editable)
+    assert not draft.curation.edits
+    assert "earlier config" in draft.notes(choices.ExportOverrides())[0]
+
+    choices.keep_rollout(editable, row, False)
+    assert draft_of(editable).curation.edits[row["rollout_id"]].dropped
+    assert stored.by_rollout.items() < draft_of(editable).choices.by_rollout.items()
+    choices.keep_rollout(editable, row, True)
+    assert choices.DatasetChoices.read(editable) == stored
+
+
+def test_choices_in_the_released_layout_apply(editable):
+    rows = editable.table("corrections", step="export").to_dict("records")[:2]
+    texts = (np.concatenate([row["prompt_ids"], row["token_ids"]]).astype("<i4") for row in rows)
+    first, second = (xxhash.xxh3_64_hexdigest(ids.tobytes()) for ids in texts)
+    released = {
+        "settings": {"export": {"gate": {"entropy": 99}, "format": "decisions"}},
+        "edits": {
+            rows[0]["rollout_id"]: {"text": first, "dropped": True, "added": [0]},
+            rows[1]["rollout_id"]: {"text": second, "added": [0]},
+        },
+    }
+    (editable.folder / "choices.json").write_text(json.dumps(released))
+    export_run(editable, out := editable.folder / "rows.jsonl", None, {}, False)
+    [row] = map(json.loads, out.read_text().splitlines())
+    assert (row["rollout_id"], row["position"]) == (rows[1]["rollout_id"], 0)
 
 
 def test_tabs_lose_none_of_each_others_choices(editable):

@@ -149,7 +149,7 @@ def test_a_run_of_a_files_responses_has_every_page_and_action(
 
 def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(editable):
     app, other = opened(editable.folder, "Export"), opened(editable.folder, "Export")
-    before = other.get("html")[0].proto.body
+    before = text_of(other).partition("Kept most often")[0]
     assert "Decisions kept" in before
     sound(app.slider[0].set_value(20.0).run())
     shares = fp.export(
@@ -159,7 +159,7 @@ def test_moving_the_gate_recounts_at_once_and_leaves_another_tab_alone(editable)
     )
     assert f"Decisions kept{shares['decisions']}" in text_of(app)
     assert DatasetChoices.read(editable).settings["export"].gate == fp.Gate(entropy="p20")
-    assert sound(other.run()).get("html")[0].proto.body == before
+    assert text_of(sound(other.run())).startswith(before)
     assert opened(editable.folder, "Export").slider[0].value == 20
     assert f"Rollouts{shares['rollouts'] - 1}from" in text_of(
         click(app, f"drop/{param(app, 'row')}")
@@ -170,7 +170,7 @@ def test_a_tab_stores_only_what_it_changed_and_each_gate_keeps_its_level(editabl
     app, other, key = (
         opened(editable.folder, "Export"),
         opened(editable.folder, "Export"),
-        f"{editable.folder}/export/0",
+        f"{editable.folder}/export",
     )
     sound(app.slider[0].set_value(20.0).run())
     for kind in ("random", "entropy"):
@@ -179,7 +179,7 @@ def test_a_tab_stores_only_what_it_changed_and_each_gate_keeps_its_level(editabl
     assert DatasetChoices.read(editable).settings["export"] == ExportOverrides(
         gate=fp.Gate(entropy="p20"), format="sft"
     )
-    assert "Another tab" in text_of(other)
+    assert "not those stored" in other.warning[0].value
     assert click(app, "reset").slider[0].value == 70
     assert DatasetChoices.read(editable).settings["export"] == ExportOverrides()
 
@@ -199,7 +199,7 @@ def test_an_added_rollout_stays_listed_when_it_is_emptied_or_dropped(editable):
 
 def test_every_gate_and_format_can_be_chosen(editable):
     app = opened(editable.folder, "Export", step="by_js")
-    key = f"{editable.folder}/by_js/0"
+    key = f"{editable.folder}/by_js"
     formats = [*app.selectbox(f"{key}/format").options, "sft"]
     for kind, format in zip(fp.workbench.engine.gate.GATE_KINDS[::-1], formats, strict=True):
         app.selectbox(f"{key}/format").set_value(format)

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from pathlib import Path
 
 import cases
 import pandas as pd
@@ -102,7 +103,11 @@ def test_a_stored_run_exports_the_chats_that_its_step_did(llama, write_config, t
     finding = export_run(run, tmp_path / "again.parquet", None, {}, False)
     for path in (run.folder / "exports/export.verl.parquet", tmp_path / "again.parquet"):
         assert pq.read_table(path)["prompt"].to_pylist() == [CHAT]
-    assert "does not keep the problems' other columns" in finding
+    assert (tmp_path / "again.parquet").read_bytes() == Path(run.steps[0]["files"][0]).read_bytes()
+    assert "other columns" not in finding
+    del run.record["steps"][0]["tables"]["problem_columns"]  # As in a released run.
+    finding = export_run(run, tmp_path / "bare.parquet", None, {}, False)
+    assert "has not kept the other columns of 1 problem" in finding
 
 
 def test_a_prompt_that_is_only_token_ids_is_refused(llama, tmp_path):
