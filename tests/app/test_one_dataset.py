@@ -15,6 +15,7 @@ import streamlit as st
 import tiny
 import yaml
 from app_pages import click, opened, param, sound, text_of
+from scipy.stats import zscore
 
 import forkpoint as fp
 from forkpoint.app.browser import parts
@@ -27,6 +28,7 @@ from forkpoint.experiments.curation.configs import dataset_config
 from forkpoint.experiments.curation.draft import Draft
 from forkpoint.experiments.problem_sets import ProblemSets
 from forkpoint.experiments.runner import execute
+from forkpoint.interventions.export.curation import Curation, RolloutEdit
 
 FORMATS = [("decisions", "verl"), ("reasonmaxxer", "kto"), ("sft", "dpo")]
 """Those that each seed ends with."""
@@ -338,6 +340,18 @@ def test_dropping_a_problems_right_rollouts_leaves_no_advantage_and_no_verl_row(
     assert set(problems) == set(table.problem_id) - {problem}
     assert b"the edits left with one outcome" in verl.file("a.jsonl", card=True)
     assert "left 1 problem with one outcome" in text_of(opened(run.folder, "Export"))
+
+
+def test_with_graded_rewards_a_drop_can_turn_a_better_rollout_into_a_worse_one():
+    rewards = np.array([0, 0.6, 0.8, 1])
+    rows = [
+        {"rollout_id": str(n), "problem_id": "p", "token_ids": [1], "decisions": [0]}
+        | {"outcome": "reward", "reward": reward, "advantage": 1, "better": reward > 0}
+        for n, reward in enumerate(rewards)
+    ]
+    Curation({"0": RolloutEdit(text="", dropped=True)}).apply(rows)
+    assert [row["advantage"] for row in rows[1:]] == pytest.approx(zscore(rewards[1:]))
+    assert [row["better"] for row in rows[1:]] == [False, None, True]
 
 
 def test_tokens_marks_what_the_dataset_holds_and_brings_back_no_rollout_unasked(run, exported):
