@@ -15,12 +15,14 @@ TRAINED = {
 PROBLEMS = 130
 
 
-def _run(name, folders, steps, limit):
+def _run(name, folders, steps, limit, **more):
     folder = folders.mktemp(name)
     for model, changes in {"plain": {}, **TRAINED}.items():
         tiny.save(planted.chain(BASE | changes), folder / model)
     for file, count in (("sums", PROBLEMS), ("unseen", 5)):
-        rows = [{"question": f"({file} no. {n})", "answer": "7"} for n in range(count)]
+        rows = [
+            {"question": f"({file} no. {n})", "answer": "7", "odd": n % 2} for n in range(count)
+        ]
         tiny.write_lines(folder / f"{file}.jsonl", rows)
     config = {
         "pair": {"base": str(folder / "plain"), "rl": str(folder / "grpo"), "device": "cpu"},
@@ -29,7 +31,7 @@ def _run(name, folders, steps, limit):
         "sampling": {"samples": 4, "temperature": 1, "max_new_tokens": 4},
         "steps": steps(folder),
     }
-    return fp.run(config, folder / name)
+    return fp.run(config | more, folder / name)
 
 
 @pytest.fixture(scope="session")
@@ -40,7 +42,7 @@ def sweep(tmp_path_factory):
         {"cross_sample": {"gate": {"js": 0.01}, "budgets": [0, 1, 2]}},
         {"cross_sample": back | {"gate": {"js": 0.69}, "control": "replacements"}},
     ]
-    return _run("sweep", tmp_path_factory, lambda folder: steps, PROBLEMS)
+    return _run("sweep", tmp_path_factory, lambda folder: steps, PROBLEMS, slice_by="odd")
 
 
 @pytest.fixture(scope="session")

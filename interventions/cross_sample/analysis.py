@@ -29,6 +29,7 @@ from ...workbench.findings.outcome import Outcome
 from .arms import ControlKind, Direction, gated_arms, with_controls
 from .findings import describe
 from .result import CROSS_SAMPLING, CrossSampleResult, recovery_curve
+from .sweep import leading_arm, rows_by_arm
 
 if TYPE_CHECKING:
     from ...workbench.pair.model_pair import ModelPair
@@ -116,7 +117,13 @@ class CrossSample(GradedAnalysis):
 
     def _to_slice(self, result: CrossSampleResult) -> pd.DataFrame:
         curve, rollouts = result
-        return rollouts.assign(control=rollouts.policy.isin(curve.policy[curve.control]))
+        # Slices speak of the first mixed policy, so it is the one that leads the findings.
+        first = ["base", "rl", leading_arm(rows_by_arm(curve)).gated["policy"]]
+        rollouts = rollouts.sort_values("policy", key=lambda p: ~p.isin(first), kind="stable")
+        # The control of a gate that never fired is one of the two models.
+        return rollouts.assign(
+            control=~rollouts.policy.isin([*first, *curve.policy[~curve.control]])
+        )
 
     def report(self, result: CrossSampleResult, workspace: "Workspace") -> Outcome:
         questions = {problem.id: problem.question for problem in workspace.task.problems}

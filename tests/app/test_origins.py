@@ -129,6 +129,9 @@ def test_a_sweep_leads_everywhere_with_the_arm_that_recovers_the_gain(sweep, com
     ):
         assert best in text and "100" in text and "at most 0" not in text
     assert f"2 of the 520 mixed responses of the gate {best}." in bare(report_html(run))
+    by_slice = [said for said in run.steps[0]["findings"] if said.startswith("Where odd is")]
+    assert len(by_slice) == 2 and all("budget=2] accuracy" in said for said in by_slice)
+    assert not run.table("slices").query("policy == 'base'").control.any()
     page = opened(sweep.folder, "Cross-sampling")
     assert page.selectbox("pick/arm").value == "base+rl[js>0.01,budget=2]"
 
