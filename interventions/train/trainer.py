@@ -134,6 +134,11 @@ class _ProblemTrainer(Trainer):
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         return torch.tensor(self._step(inputs["numbers"]), device=self.args.device)
 
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        # Otherwise peft asks the hub whether the vocabulary has grown, and warns when offline.
+        model: Any = self.model
+        model.save_pretrained(output_dir, save_embedding_layers=False)
+
 
 class _CheckpointMeter(TrainerCallback):
     """Totals the steps since the last checkpoint, and makes one at each of the stops."""
