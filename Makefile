@@ -18,7 +18,7 @@ LOWEST := .venv-torch-$(TORCH)
 # Many container images set this. The install compiles nothing, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench server-check vllm verl-check verl gpu-check gpu-wheels reference
+.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench screenshots server-check vllm verl-check verl gpu-check gpu-wheels reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
@@ -41,6 +41,9 @@ quick: $(READY)
 # For example: make bench ARGS="--only sample profile --rounds 5"
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(if $(wildcard $(VLLM)/ready),--vllm $(VLLM)/bin/python) $(ARGS)
+
+screenshots: $(READY) browser
+	$(BIN)/python -m benchmarks.screenshots "$(RUN)" --out runs/screenshots $(ARGS)
 
 # Sampling through a real vLLM server. For your own vLLM: make server-check ARGS="--vllm PYTHON"
 server-check: $(READY)

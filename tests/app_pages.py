@@ -33,3 +33,16 @@ def text_of(app):
 
 def param(app, key):
     return app.session_state["address"][key]
+
+
+def picker(app, key):
+    """The select box over a key of the URL."""
+    [box] = [box for box in app.selectbox if (box.key or "").startswith(f"pick/{key}/")]
+    return box
+
+
+def chart_titles(app):
+    bodies = " ".join(element.proto.body for element in app.get("html"))
+    titles = re.findall("fp-chart-heading'><div class='fp-title'>(.*?)</div>", bodies, re.S)
+    assert len(titles) == len(app.get("plotly_chart"))
+    return list(map(html.unescape, titles))

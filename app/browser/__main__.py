@@ -6,7 +6,7 @@ from dataclasses import asdict
 from streamlit.web.cli import main
 
 from ...workbench.findings.charts import Chart, Heatmap, Series
-from ..plots.figures import draw
+from ..plots.figures import draw_untitled
 from . import shell  # noqa: F401
 
 # Plotly loads each kind of figure on its first use.
@@ -16,6 +16,6 @@ for chart in (
     Chart("", "bar", "", "", _POINT),
     Heatmap("", "", "", "", [0], [0], [[0]]),
 ):
-    draw(asdict(chart)).to_json()
+    draw_untitled(asdict(chart)).to_json()
 gc.freeze()
 main(prog_name="streamlit")

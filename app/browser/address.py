@@ -65,8 +65,9 @@ def pick(
     label: str, options: Sequence[str], key: str, name: Callable[[str], str] = str, **style: Any
 ) -> str:
     """A select box over one key of the URL."""
-    widget = _bound(key, get(key) if get(key) in options else options[0])
-    return st.selectbox(label, options, format_func=name, **widget, **style)
+    shown = next((option for option in options if option == get(key)), options[0])
+    st.selectbox(label, options, format_func=name, **_bound_afresh(key, shown), **style)
+    return shown
 
 
 def pick_or_none(
@@ -77,8 +78,9 @@ def pick_or_none(
     empty: str = "Any",
 ) -> str | None:
     """The same for a choice that can be left empty."""
-    widget = _bound(key, get(key) if get(key) in options else None)
-    return st.selectbox(label, options, None, name, placeholder=empty, **widget)
+    shown = get(key) if get(key) in options else None
+    st.selectbox(label, options, None, name, placeholder=empty, **_bound_afresh(key, shown))
+    return shown
 
 
 def pick_segment(label: str, options: Sequence[str], key: str) -> str:
@@ -114,6 +116,22 @@ def _bound(key: str, shown: str | None) -> dict[str, Any]:
     widget = f"pick/{key}"
     st.session_state[widget] = shown
     return {"key": widget, "on_change": lambda: go(**{key: st.session_state[widget] or None})}
+
+
+def _bound_afresh(key: str, shown: str | None) -> dict[str, Any]:
+    """The same with a widget for each choice, since buttons and jobs move these keys too.
+
+    A job's progress reruns the page with whatever the browser holds. One widget that still held
+    the earlier choice would look as if the user had just chosen that again.
+    """
+    st.session_state[widget := f"pick/{key}/{shown}"] = shown
+
+    def move() -> None:
+        # Streamlit also calls this when the browser still sends a widget that is gone.
+        if (chosen := st.session_state.get(widget, shown)) != shown:
+            go(**{key: chosen})
+
+    return {"key": widget, "on_change": move}
 
 
 def _change(changes: dict[str, object]) -> None:

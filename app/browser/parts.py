@@ -11,7 +11,7 @@ from ...experiments.stored import entry_of
 from ...workbench.core.errors import counted
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
-from ..plots.figures import by_title, draw
+from ..plots.figures import by_title, draw_untitled
 from ..plots.targets import Target, name_at, targets, with_targets
 from ..views import markup, reproduction, scope, topics
 from ..views.spreadsheet import as_csv
@@ -39,7 +39,8 @@ class Clicks(NamedTuple):
 
 
 def show_chart(chart: StoredChart, key: str) -> None:
-    st.plotly_chart(draw(chart), key=key, config=_PLOT_OPTIONS)
+    st.html(markup.chart_heading(chart))
+    st.plotly_chart(draw_untitled(chart), key=key, config=_PLOT_OPTIONS)
 
 
 def show_charts(charts: Sequence[StoredChart], key: str, clicks: Clicks | None = None) -> None:
@@ -83,7 +84,8 @@ def _show_clickable(chart: StoredChart, title: str, key: str, clicks: Clicks) ->
                 **{"chart": None} if clicked == linked else {"chart": name, "point": clicked}
             )
 
-    figure = with_targets(draw(chart), chart, chosen)
+    figure = with_targets(draw_untitled(chart), chart, chosen)
+    st.html(markup.chart_heading(chart))
     st.plotly_chart(figure, key=key, config=_PLOT_OPTIONS, on_select=hear, selection_mode="points")
     st.caption(f"Click {_CLICKED[chart['kind']]} {clicks.purpose}.", text_alignment="center")
     if linked and not chosen:

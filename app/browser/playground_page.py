@@ -18,7 +18,6 @@ from ..views.spelling import label
 from ..views.token_view import response_view
 from . import address
 from .job_panel import ask, live_result, show_ending
-from .job_picker import pick_job
 from .library import status_of
 from .notices import attempt, naming_fields, plain
 from .token_panel import selected_now, token_panel
@@ -46,7 +45,8 @@ def show_playground(run: Run) -> None:
         return
     folder = run.folder / LIVE / name
     _show_form(run, requests[name], status := status_of(folder), f"play/{name}")
-    pick_job("Prompts so far", plays.described(requests), "play")
+    names = plays.described(requests)
+    address.pick("Prompts so far", list(names), "play", names.__getitem__)
     address.fill("play", name)
     with st.container():
         result = None if status.state in CUT_SHORT else live_result(folder)

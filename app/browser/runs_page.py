@@ -13,7 +13,6 @@ from ..jobs.job import Job
 from ..views import differences, markup
 from . import address, parts
 from .config_editor import show_editor
-from .job_picker import pick_job
 from .library import Library, open_run, readable_run, status_of
 from .new_run import show_new_run, start
 from .notices import attempt, explained, plain
@@ -27,7 +26,7 @@ _CHARACTERS_IN_A_BOX = 18
 def pick_run(label: str, names: list[str], key: str) -> str:
     """Long names often differ only at their ends, so the list widens, and a caption wraps."""
     with st.container(key=f"names-{key}", gap="xxsmall"):
-        name = pick_job(label, {name: name for name in names}, key)
+        name = address.pick(label, list(names), key)
         if key == "run" and len(name) > _CHARACTERS_IN_A_BOX:  # The sidebar is narrow.
             st.html(markup.note(name))
     if (longest := max(map(len, names))) > _CHARACTERS_IN_A_BOX:

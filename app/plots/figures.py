@@ -17,6 +17,7 @@ from .text import literal
 _AXIS = {"gridcolor": GRID, "zerolinecolor": GRID, "linecolor": GREYS[0], "automargin": True}
 # Plotly's own templates are large, and copying one is most of the time that a figure takes.
 _TEMPLATE = {"layout": {"xaxis": _AXIS | {"showgrid": False}, "yaxis": _AXIS}}
+_TITLE_HEIGHT = 70
 
 
 def figures(source: Any, step: str | None = None) -> dict[str, go.Figure]:
@@ -68,15 +69,22 @@ def by_title(charts: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 
 def draw(chart: dict[str, Any]) -> go.Figure:
-    figure = {"heatmap": heatmap, "graph": graph}.get(chart["kind"], series_plot)(chart)
-    margin = {"l": 70, "r": 20, "t": 90, "b": 50} | figure.layout.margin.to_plotly_json()
+    """With its title and note. Plotly cannot wrap those, so a page sets them as text instead."""
+    figure = draw_untitled(chart)
+    height = figure.layout.height + _TITLE_HEIGHT
     title = {
         "text": literal(chart["title"]),
         "subtitle": {"text": literal(chart["note"])},
         "font_size": 15,
         "x": 0,
         "xref": "paper",
+        "y": 1 - 24 / height,
     }
-    return figure.update_layout(
-        title=title | {"y": 1 - 24 / figure.layout.height}, template=_TEMPLATE, margin=margin
-    )
+    below = {"yref": "container", "y": 0}
+    return figure.update_layout(title=title, height=height, margin_t=_TITLE_HEIGHT, legend=below)
+
+
+def draw_untitled(chart: dict[str, Any]) -> go.Figure:
+    figure = {"heatmap": heatmap, "graph": graph}.get(chart["kind"], series_plot)(chart)
+    margin = {"l": 70, "r": 20, "t": 25, "b": 50} | figure.layout.margin.to_plotly_json()
+    return figure.update_layout(template=_TEMPLATE, margin=margin)

@@ -87,7 +87,7 @@ def heatmap(chart: dict[str, Any]) -> go.Figure:
         | _ticks(chart[name])
         for name in "xy"
     }
-    return figure.update_layout(axes, height=max(400, 200 + min(600, 11 * len(chart["y"]))))
+    return figure.update_layout(axes, height=max(360, 160 + min(640, 13 * len(chart["y"]))))
 
 
 def _ticks(values: list[Any]) -> dict[str, Any]:

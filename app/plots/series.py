@@ -28,9 +28,9 @@ def series_plot(chart: dict[str, Any]) -> go.Figure:
         figure.update_yaxes(type="log", minorloglabels="complete", exponentformat="e")
     y_format = ",.1~%" if "y" in chart["percent"] else None
     return figure.update_layout(
-        height=400,
+        height=360,
         showlegend=len(chart["series"]) > 1,
-        legend={"orientation": "h", "y": 1, "yanchor": "bottom", "x": 1, "xanchor": "right"},
+        legend={"orientation": "h", "y": 1.06, "yanchor": "bottom", "x": 0},
         barmode="group",
         xaxis=_x_axis(chart, xs),
         yaxis={"title": literal(chart["y_title"]), "tickformat": y_format, "rangemode": "tozero"},

@@ -169,10 +169,6 @@ def minimal_fix(fix: Mapping[Any, Any], failed: Mapping[Any, Any], spell: Spell)
     ) + ("" if pd.isna(fix["chance_with"]) else note(chances))
 
 
-def example(row: Mapping[Any, Any]) -> str:
-    text = (escaped(row[part].replace("\n", "↵")) for part in ("before", "token", "after"))
-    before, token, after = text
-    tops = f"{mark(row['top_base'], 'base')} → {mark(row['top_rl'], 'rl')}"
-    about = escaped(f"{row['rollout_id']}:{row['position']} · JS {row['js']:.3f} nats · top token ")
-    line = tag("div", "fp-text", before, tag("mark", "fp-here", token or "…"), after)
-    return line + tag("div", "fp-note", about, tops)
+def chart_heading(chart: Mapping[str, Any]) -> str:
+    title = tag("div", "fp-title", escaped(chart["title"]))
+    return tag("div", "fp-chart-heading", title, note(chart["note"]) if chart["note"] else "")

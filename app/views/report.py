@@ -12,7 +12,7 @@ from ...workbench.core.errors import InputError
 from ...workbench.storage.files import already_there, atomic
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
-from ..plots.figures import draw
+from ..plots.figures import draw_untitled
 from . import markup, overview, scope, slices, sweeps, switches, table_previews, topics
 from .captions import INTERVALS
 from .document import document, embedded_figure, embedded_view
@@ -139,4 +139,5 @@ def _mixed_responses(run: Run, step_id: str) -> Iterator[str]:
 
 
 def _figure(chart: dict[str, Any], origin: str = "") -> str:
-    return tag("div", "wide" * (chart["kind"] == "graph"), origin, embedded_figure(draw(chart)))
+    heading, figure = markup.chart_heading(chart), embedded_figure(draw_untitled(chart))
+    return tag("div", "wide" * (chart["kind"] == "graph"), origin, heading, figure)

@@ -108,13 +108,13 @@ def _choices_warning(export: Path, run: Path) -> list[str]:
     dependencies.on_path(path := run / CHOICES)
     try:
         choices = json.loads(path.read_bytes())
-        is_curated = choices.get("edits") or choices.get("settings", {}).get(step_id)
+        is_curated = choices.get("edits") or {step_id, ""} & choices.get("settings", {}).keys()
     except (OSError, ValueError, AttributeError):  # The app says so if it is damaged.
         return []
     warning = (
-        f"Training on the step '{step_id}' does not use the choices that were made in the app. To "
-        f"train on those, write them with `forkpoint export RUN --step {step_id} --out FILE`, and "
-        "give that file as `data`."
+        f"Training on the step '{step_id}' uses the choices that were made in the app only if they "
+        "are in that step's `choices`. To train on the stored ones, write them with "
+        f"`forkpoint export RUN --step {step_id} --out FILE`, and give that file as `data`."
     )
     return [warning] if is_curated else []
 

@@ -11,6 +11,7 @@ from in_chromium import click_point, downloaded, press, settle, token
 from playwright.sync_api import expect
 
 import forkpoint as fp
+from benchmarks.screenshots import fit, layout_faults
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +166,16 @@ def test_the_app_answers_to_no_other_name(app):
             return client.recv(12).split()[1]
 
     assert (status("localhost"), status("other.example")) == (b"101", b"403")
+
+
+def test_no_text_overlaps_or_is_cut_off_in_a_narrow_window(app, page):
+    for query in ("Findings", "Divergence", "Circuits", "Cross-sampling&step=back"):
+        page.goto(f"{app.address}/?run=rich&page={query}")
+        page.locator(".js-plotly-plot .cartesianlayer").first.wait_for(state="attached")
+        fit(page, 900)
+        assert layout_faults(page) == [], query
+    page.add_style_tag(
+        content=".fp-findings { margin-top: -2.5rem } .fp-title { width: 2em; "
+        "overflow: hidden; white-space: nowrap }"
+    )
+    assert {fault.split(":")[0] for fault in layout_faults(page)} == {"overlap", "cut off"}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from app_pages import click, opened, param, sound, text_of
+from app_pages import click, opened, param, picker, sound, text_of
 
 import forkpoint as fp
 from forkpoint.app.views import markup, sweeps
@@ -23,15 +23,15 @@ def by_place(run, policy):
 
 def test_a_long_list_says_that_it_is_cut_and_next_goes_past_its_end(sweep):
     app = opened(sweep.folder, "Cross-sampling")
-    listed = [option.split()[0] for option in app.selectbox("pick/mixed").options]
+    listed = [option.split()[0] for option in picker(app, "mixed").options]
     assert "holds 1 to 500 of 520 responses" in text_of(app)
-    sound(app.selectbox("pick/mixed").set_value(listed[-1]).run())
+    sound(picker(app, "mixed").set_value(listed[-1]).run())
     assert "holds 501 to 520 of 520" in text_of(click(app, "mixed/Next"))
-    listed += [option.split()[0] for option in app.selectbox("pick/mixed").options]
+    listed += [option.split()[0] for option in picker(app, "mixed").options]
     assert sorted(listed) == sorted(by_place(sweep, BEST))
 
     sound(app.text_input("pick/asked").set_value(listed[-1]).run())
-    assert len(app.selectbox("pick/mixed").options) == 1 and param(app, "mixed") == listed[-1]
+    assert len(picker(app, "mixed").options) == 1 and param(app, "mixed") == listed[-1]
     sound(app.text_input("pick/asked").set_value("SUMS NO. 129").run())
     assert param(app, "mixed").startswith("129/") and "The list holds" not in text_of(app)
     assert "No response" in sound(app.text_input("pick/asked").set_value("(?").run()).info[0].value
@@ -44,9 +44,7 @@ def test_the_filters_find_a_gates_failures_and_each_single_response(sweep):
         at for at in base if rl[at]["correct"] != mixed[at]["correct"] == base[at]["correct"]
     }
     app = opened(sweep.folder, "Cross-sampling", arm=policy, turn="unmoved")
-    assert (
-        {option.split()[0] for option in app.selectbox("pick/mixed").options} == failures != set()
-    )
+    assert {option.split()[0] for option in picker(app, "mixed").options} == failures != set()
     rows = sweeps.responses_of(sweep, "cross_sample", BEST)
     assert all(sweeps.asking(rows, at).index.tolist() == [at] for at in base)
     assert set(sweeps.asking(rows, "12").index) == {f"12/{sample}" for sample in range(4)}

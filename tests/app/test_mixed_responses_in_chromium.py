@@ -126,7 +126,7 @@ def test_the_printed_report_keeps_its_colours_and_its_figures_whole(two_models, 
         """all => all.map(figure => [
             figure.querySelector('svg').clientWidth,
             getComputedStyle(figure.parentNode).breakInside,
-            figure.querySelector('.gtitle').style.fill,
+            figure.querySelector('.xtitle, .ytitle').style.fill,
         ])"""
     )
     assert len(figures) == len(fp.figures(two_models)) + 2

@@ -6,7 +6,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from app_pages import opened, text_of
+from app_pages import opened, picker, text_of
 
 import forkpoint as fp
 from forkpoint.app.views import overview
@@ -133,7 +133,7 @@ def test_a_sweep_leads_everywhere_with_the_arm_that_recovers_the_gain(sweep, com
     assert len(by_slice) == 2 and all("budget=2] accuracy" in said for said in by_slice)
     assert not run.table("slices").query("policy == 'base'").control.any()
     page = opened(sweep.folder, "Cross-sampling")
-    assert page.selectbox("pick/arm").value == "base+rl[js>0.01,budget=2]"
+    assert picker(page, "arm").value == "base+rl[js>0.01,budget=2]"
 
 
 def test_an_arm_that_replaced_nothing_does_not_lead_although_the_others_do_harm():

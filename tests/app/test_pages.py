@@ -6,7 +6,7 @@ import os
 import pytest
 import tiny
 import yaml
-from app_pages import click, opened, param, sound, text_of
+from app_pages import chart_titles, click, opened, param, sound, text_of
 
 import forkpoint as fp
 from forkpoint.app.browser.shell import pages
@@ -22,8 +22,7 @@ def test_every_page_draws_each_of_its_steps_figures(rich, no_models):
 
     def note():
         assert not app.error
-        charts = (json.loads(control.proto.spec) for control in app.get("plotly_chart"))
-        drawn.update(chart["layout"]["title"]["text"] for chart in charts)
+        drawn.update(chart_titles(app))
 
     for page in PAGES:
         click(app, f"page/{page}")

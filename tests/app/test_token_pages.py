@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 import yaml
-from app_pages import click, opened, param, sound, text_of
+from app_pages import click, opened, param, picker, sound, text_of
 
 import forkpoint as fp
 from forkpoint.app.browser import divergence_page
@@ -282,7 +282,7 @@ def test_a_cut_list_of_tokens_says_so_and_a_filter_reaches_the_rest(finished, mo
     app = opened(finished.folder, "Divergence", charts="Tokens")
     assert f"Of {len(every)} tokens, the 5 most changed" in captions(app)
     sound(app.text_input("pick/token_text").set_value(last.text).run())
-    sound(app.selectbox("pick/token_id").set_value(str(last.token_id)).run())
+    sound(picker(app, "token_id").set_value(str(last.token_id)).run())
     assert param(app, "token_id") == str(last.token_id)
     assert f". {last.positions} position" in text_of(app)
 
@@ -295,5 +295,5 @@ def test_a_link_names_the_fix_that_decisions_shows(editable):
     write_shard(path, "minimal_fixes", pd.concat([fixes, longer]))
     question, app = tiny.QUESTIONS[int(other)], opened(editable.folder, "Decisions")
     assert question not in text_of(app)
-    assert param(sound(app.selectbox("pick/fix").set_value(other).run()), "fix") == other
+    assert param(sound(picker(app, "fix").set_value(other).run()), "fix") == other
     assert question in text_of(opened(editable.folder, "Decisions", fix=other))

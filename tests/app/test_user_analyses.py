@@ -3,14 +3,13 @@
 import csv
 import html
 import io
-import json
 import re
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from app_pages import click, opened, param, sound, text_of
+from app_pages import chart_titles, click, opened, param, sound, text_of
 from playwright.sync_api import expect
 
 import forkpoint as fp
@@ -98,11 +97,6 @@ def report_of(run, folder):
     return fp.report(run, folder / "report.html", responses=1).read_text()
 
 
-def chart_titles(app):
-    figures = (json.loads(chart.proto.spec) for chart in app.get("plotly_chart"))
-    return [figure["layout"]["title"]["text"] for figure in figures]
-
-
 def test_the_manuals_analysis_is_shown_everywhere_without_its_file(run, command, tmp_path):
     run.folder.with_name("custom.py").unlink()
     tokens = run.table("rollouts", where={"policy": "rl"}).token_ids.map(len).mean()
@@ -180,7 +174,7 @@ def test_classes_of_one_name_on_different_topics_each_have_a_key_finding(run):
 
 
 def test_a_table_with_a_built_in_name_is_not_read_as_that_one(run):
-    assert sites.head_effects(run, 0, 1).step.tolist() == ["patch"]
+    assert sites.head_effects(run, "patch", sites.Head(0, 1, False)).step.tolist() == ["patch"]
 
 
 def test_a_columns_name_stays_text_in_a_spreadsheet():
@@ -211,7 +205,7 @@ def test_an_outcome_has_figures():
 def test_a_browser_shows_text_as_text(run, tmp_path):
     def assert_literal(part):
         places = ".fp-findings li, .fp-preview th, .fp-preview td"
-        in_chart = ".gtitle, .gtitle-subtitle, .xtitle, .ytitle, .legendtext, .annotation-text"
+        in_chart = ".fp-chart-heading > *, .xtitle, .ytitle, .legendtext, .annotation-text"
         for selector, count in ((places, 3), (in_chart, 6), (".xtick text", 1)):
             literal = part.locator(selector).filter(has_text=MARKUP)
             expect(literal).to_have_count(count, timeout=90_000)
