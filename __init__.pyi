@@ -1,3 +1,4 @@
+from .app.paper.bundle import save_figures as save_figures
 from .app.plots.figures import figures as figures
 from .app.views.notebook import token_view as token_view
 from .app.views.report import report as report

@@ -12,6 +12,7 @@ from ...workbench.core.processes import interrupted_by_sigterm
 from .checking import check
 from .data_files import grade, read
 from .editing import edit
+from .paper import figures
 from .results import app, export, report, show
 from .running import demo, init, run
 
@@ -22,7 +23,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 # `--help` lists them in this order.
-for command in (demo, init, check, run, show, export, report, edit, read, grade, app):
+for command in (demo, init, check, run, show, export, report, figures, edit, read, grade, app):
     cli.command()(command)
 
 
