@@ -9,6 +9,7 @@ from ..views.report import report_html
 from . import address, parts
 from .missing_steps import show_missing
 from .notices import explained, plain
+from .paper_files import offer_paper_files
 
 
 def show_overview(run: Run) -> None:
@@ -24,6 +25,7 @@ def show_overview(run: Run) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
+        offer_paper_files(run, "findings")
     if example := overview.worked_example(run):
         st.html(example)
     for warning in run.record["warnings"]:

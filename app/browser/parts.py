@@ -19,6 +19,7 @@ from ..views.user_steps import all_findings
 from . import address
 from .missing_steps import offer_more
 from .notices import plain
+from .paper_files import offer_paper_files
 
 StoredChart = dict[str, Any]
 MOST_LISTED = 500
@@ -161,7 +162,9 @@ def show_origin(run: Run, entry: StepRecord) -> None:
         st.html(scope.origin(run, entry["id"]))
 
 
-def show_reproduction(run: Run, step_ids: Collection[str], python: Sequence[str] = ()) -> None:
+def show_reproduction(
+    run: Run, step_ids: Collection[str], python: Sequence[str] = (), rollout_id: str | None = None
+) -> None:
     key = f"reproduce/{run.folder}"
     with st.expander("Reproduce this", icon=":material/code:", key=key, on_change="rerun") as part:
         if not part.open:
@@ -173,6 +176,7 @@ def show_reproduction(run: Run, step_ids: Collection[str], python: Sequence[str]
         lines = python or reproduction.figure_lines(step_ids)
         script.code(reproduction.python_text(run, *lines), wrap_lines=True)
         with script.container(horizontal=True):
+            offer_paper_files(run, key, step_ids, rollout_id)
             if len(step_ids) == 1:
                 [step_id] = step_ids
                 for name in sorted(entry_of(run, step_id)["tables"].keys() - _TOO_LARGE_FOR_CSV):

@@ -48,7 +48,7 @@ def show_tokens(run: Run) -> None:
         f"print(tokens[tokens.position == {position}].T)",
         f"fp.token_view(run, {chosen!r}, {step})  # in a notebook",
     ]
-    parts.show_reproduction(run, [profile.step_id], python)
+    parts.show_reproduction(run, [profile.step_id], python, chosen)
     parts.offer_csv("tokens", lambda: _spelt_tokens(profile, chosen), "response")
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from .latex import escaped, sentences
+from .latex import escaped, printed_width, sentences
 
 # In characters and lines of \footnotesize, on a page of two columns.
-_COLUMN_WIDTH, _PAGE_WIDTH, _CELL_WIDTH, _GAP = 54, 112, 40, 2
-_PAGE_LINES, _HEADING_LINES = 52, 4
+_COLUMN_WIDTH, _PAGE_WIDTH, _CELL_WIDTH, _GAP = 62, 128, 44, 2
+_PAGE_LINES, _HEADING_LINES = 57, 4
 _MOST_CHARACTERS = 400
 _NUMERIC = re.compile(r"[+-]?\d[\d,.e+%-]*( points)?( \(\S+ to \S+\))?|–|")
 
@@ -67,7 +67,7 @@ def _column(heading: str, texts: list[str]) -> _Column:
     if is_numeric:
         texts = [text.replace("-", "−") for text in texts]
     cells = [_lines(text, _CELL_WIDTH) for text in texts]
-    width = max((len(line) for cell in cells for line in cell), default=0)
+    width = max((printed_width(line) for cell in cells for line in cell), default=0)
     heading_lines = _lines(heading, max(width, len(heading) // 2, *map(len, heading.split()), 8))
     return _Column(heading_lines, cells, max(width, *map(len, heading_lines)), "lr"[is_numeric])
 
@@ -75,8 +75,9 @@ def _column(heading: str, texts: list[str]) -> _Column:
 def _lines(text: str, width: int) -> list[str]:
     if len(text) > _MOST_CHARACTERS:
         text = f"{text[:_MOST_CHARACTERS]}…"
-    if len(text) <= width:
+    if printed_width(text) <= width:
         return [text]
+    width = max(1, width * len(text) // printed_width(text))
     return textwrap.wrap(text.replace("\n", "↵").replace("\t", "⇥"), width) or [""]
 
 

@@ -94,7 +94,7 @@ class Bundle:
 
         entries = self._entries(step_ids)
         responses = list(_responses(run, step_ids, rollout_ids))
-        for chart, chart_steps in _main_charts(run, entries):
+        for chart, chart_steps in () if step_ids else _main_charts(run, entries):
             self._add_chart(chart, chart_steps, "findings")
         for entry in entries:
             self._add_step(entry, [pair for pair in responses if pair[0].step_id == entry["id"]])
@@ -133,8 +133,8 @@ class Bundle:
     def _add_step(self, entry: StepRecord, responses: list[tuple[Profiled, str]]) -> None:
         step_id = entry["id"]
         self._clear_page()
-        self._body.append(rf"\section*{{{escaped(step_id)}}}")
-        self._body.append(escaped(" ".join(entry["findings"])) + "\n")
+        self._body.append(rf"\section*{{{escaped(step_id)}}}\suppressfloats[t]")
+        self._body.append(escaped(entry["key_finding"]) + "\n")
         for profile, rollout_id in responses:
             name = self._name("responses", step_id, rollout_id)
             latex = response_latex(profile, rollout_id, origin(self.run, [step_id]))
@@ -236,9 +236,7 @@ def _main_charts(run: Run, entries: list[StepRecord]) -> Iterator[overview.MainC
     titles = {entry["id"]: [chart["title"] for chart in entry["charts"]] for entry in entries}
     for main in filter(None, (overview.recovery_chart(run), overview.pass_at_k_chart(run))):
         first, *others = main.step_ids
-        if titles.keys() >= {*main.step_ids} and (
-            others or main.chart["title"] not in titles[first]
-        ):
+        if others or main.chart["title"] not in titles[first]:
             note = main.chart["note"].removeprefix(from_steps(main.step_ids)).removeprefix(". ")
             yield main._replace(chart=main.chart | {"note": note})
 

@@ -83,12 +83,18 @@ CODE_POINT = re.compile(r"\\fpchar\{([0-9A-F]+)\}")
 def escaped(text: object) -> str:
     """For a caption, a cell or a sentence."""
     spelt = "".join(_spelt(character, _IN_PROSE) for character in str(text))
+    spelt = re.sub(r"(?<=[A-Za-z])\\textquotesingle\{\}(?=[a-z])", "'", spelt)  # An apostrophe.
     return _without_ligatures(re.sub("(?<= ) ", r"\\ ", spelt))
 
 
 def typewritten(text: str) -> str:
     """For a model's text in a typewriter font, with every space kept."""
     return _without_ligatures("".join(_spelt(character, _IN_TYPEWRITER) for character in text))
+
+
+def printed_width(text: str) -> int:
+    """In characters. A code point in its box takes about seven."""
+    return len(text) + (0 if text.isascii() else 6 * len(CODE_POINT.findall(escaped(text))))
 
 
 def _spelt(character: str, spellings: dict[str, str]) -> str:

@@ -83,9 +83,9 @@ def _sampling(run: Run, entries: Sequence[StepRecord]) -> Iterator[str]:
     if served := [entry["id"] for entry in sampled if "server_checks" in entry["tables"]]:
         yield f"In {_listed(served)}, an inference server sampled responses"
     prompt = sampled[0]["prompt"] or {}
-    name = f"the template {prompt['name']}" if prompt.get("name") else "one template"
+    name = f"the template {prompt['name']}" if prompt.get("name") else "the same template"
     if all(entry["prompt"] == prompt for entry in sampled):
-        yield f"Every model was prompted with {name}" + ", as a chat" * bool(prompt.get("chat"))
+        yield f"All models were prompted with {name}" + ", as a chat" * bool(prompt.get("chat"))
 
 
 def _sampled(sampling: dict[str, Any]) -> str:
@@ -143,15 +143,17 @@ def _settings(run: Run, entry: StepRecord) -> dict[str, Any]:
         if not (options["gate"] or options["gates"]):
             settings["gate"] = {"js": 0.1}
         settings["control"] = _CONTROLS.get(_stated(options["control"]), options["control"])
-    if options.get("sampling") not in (None, run.record["config"]["sampling"]):
-        settings["where we"] = _sampled(options["sampling"])
+    usual = run.record["config"]["sampling"]
+    for key, value in (options.get("sampling") or {}).items():
+        if key != "batch_size" and value != usual.get(key):
+            settings[f"sampling.{key}"] = "none" if value is None else value
     return settings
 
 
 def _stated(value: Any) -> str:
     if isinstance(value, dict):
         given = {key: part for key, part in value.items() if part not in (None, [], {})}
-        return ", ".join(f"{key.replace('_', ' ')} {_nested(part)}" for key, part in given.items())
+        return ", ".join(f"{key} = {_nested(part)}" for key, part in given.items())
     if isinstance(value, list):
         return ", ".join(map(_nested, value))
     if isinstance(value, bool):

@@ -14,8 +14,8 @@ from .latex import escaped, sentences, typewritten
 
 _NEAR_ZERO = 0.01
 _KEY = (0.02, 0.1, 0.3, 0.69)
-# A box cannot break, so a long token is set as several.
-_PARTS = re.compile(r"[^\n]{0,11}\n|[^\n]{1,12}")
+# A box cannot break, so a long token is set as several. A code point is as wide as a word.
+_PARTS = re.compile(r"[ -~]{0,11}[^ -~]|[ -~]{1,12}")
 _MOST_IN_PARAGRAPH = 2000
 """TeX holds a whole paragraph in its fixed memory."""
 

@@ -42,7 +42,9 @@ def series_plot(figure: Figure, chart: Stored) -> None:
     draw = {"line": _lines, "bar": _bars, "histogram": _outlines}[chart["kind"]]
     marks = draw(axes, chart, places, is_sideways)
     legend = list(zip(marks, (series["name"] for series in chart["series"]), strict=True))
-    legend = (legend if len(legend) > 1 else []) + list(_levels(axes, chart, is_sideways))
+    legend += _levels(axes, chart, is_sideways)
+    if len(legend) == 1 and not any(each["colour"] in MODEL_COLOURS for each in chart["series"]):
+        legend = []
     if not any(np.isfinite(xs).any() for xs in places):
         axes.text(0.5, 0.5, "Nothing to show", ha="center", transform=axes.transAxes)
     _scale_y(axes, y_axis, chart)
@@ -50,7 +52,7 @@ def series_plot(figure: Figure, chart: Stored) -> None:
     height, below = _PLOT_HEIGHT, LINE
     if is_sideways:
         row = max(0.07 * len(marks), *(extent(label)[1] for label in labels)) + 0.03
-        height = max(1.0, row * len(labels))
+        height = max(1.3, row * len(labels))
         x_axis.set_ticks(range(len(labels)), labels)
         axes.set_ylim(len(labels) - 0.4, -0.6)
     elif is_crowded:
@@ -217,7 +219,11 @@ def _legend(figure: Figure, entries: list[tuple[Artist, str]]) -> float:
     width = figure.get_figwidth()
     names = [wrapped(name, width - 0.5) for _, name in entries]
     widths, heights = zip(*map(extent, names), strict=True)
-    columns = max(1, min(len(names), int(width / (max(widths) + 0.35))))
+
+    def fits(columns: int) -> bool:
+        return sum(max(part) + 0.3 for part in np.array_split(widths, columns)) <= width
+
+    columns = max(filter(fits, range(1, len(names) + 1)), default=1)
     figure.legend([mark for mark, _ in entries], names, loc="outside lower center", ncols=columns)
     return (sum(heights) + 0.02 * len(names)) / len(names) * math.ceil(len(names) / columns) + 0.1
 
