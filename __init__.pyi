@@ -27,6 +27,7 @@ from .interventions import train as train
 from .interventions import transfer as transfer
 from .interventions import verify as verify
 from .interventions import weight_edits as weight_edits
+from .probes import agreement as agreement
 from .probes import breakdown as breakdown
 from .probes import compare as compare
 from .probes import gain_sources as gain_sources

@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from forkpoint.experiments.config import Experiment
 from forkpoint.experiments.executors.options import RayOptions
+from forkpoint.experiments.for_each import ForEach
 from forkpoint.experiments.registry import built_in
 from forkpoint.workbench.analysis import Analysis
 from forkpoint.workbench.data.problems import ProblemSource
@@ -44,6 +45,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "`prompt`": Prompt,
     "`sampling`": Sampling,
     "`grading`": Grading,
+    "`for_each`": ForEach,
     "A gate": Gate,
     "`executor.ray`": RayOptions,
 }

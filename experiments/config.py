@@ -26,6 +26,7 @@ from ..workbench.grading.grader import Grading
 from ..workbench.models.spec import ModelSpec, PairSpec, require_model_name
 from . import user_analyses
 from .executors.options import ExecutorOptions
+from .for_each import ForEach, repeated
 from .registry import built_in, reference_of
 from .step_list import StepEntry, step_entries
 from .user_analyses import Unloaded, is_users, name_in_config
@@ -51,6 +52,8 @@ class Experiment(Value):
     """How they are judged."""
     slice_by: Annotated[tuple[str, ...], BeforeValidator(lambda given: listed(given or ()))] = ()
     """Also give results for each value of these columns. `NAME?` is skipped if it is absent."""
+    for_each: ForEach | None = Field(None, exclude=True)
+    """`[models, problems]` [repeats the steps](studies.md) for each trained model and each set."""
     executor: ExecutorOptions = ExecutorOptions()
     """`{ray: {workers: 2}}` spreads the run. By default it stays in one process."""
     steps: tuple[Analysis, ...] = ()
@@ -154,6 +157,9 @@ def parse_experiment(
     models = {name: spec.placed(settings.pair.rl) for name, spec in settings.models.items()}
     settings = settings.model_copy(update={"models": models})
     parsed = [_step(entry, settings, folder, unloaded) for entry in entries_of(raw)]
+    if settings.for_each:
+        settings, parsed = _study(settings.for_each, settings, parsed)
+    parsed = [step if step._uses_rl else _without_rl(step, settings) for step in parsed]
     trainings = {step.id for step in parsed if step.adapter_folder}
     steps, trained = [], list[str]()
     for step in parsed:
@@ -167,6 +173,39 @@ def parse_experiment(
         if step.adapter_folder:
             trained.append(step.id)
     return settings.model_copy(update={"steps": tuple(steps)})
+
+
+def _study(
+    for_each: ForEach, settings: Experiment, steps: list[Analysis]
+) -> tuple[Experiment, list[Analysis]]:
+    """The steps for each model and set, and then the two that hold the models together."""
+    if settings.rollouts:
+        raise InputError(
+            "`for_each` samples each model on each set, and `rollouts` holds one pair's responses. "
+            "Remove one of the two."
+        )
+    named = for_each.named_models(settings.pair, settings.models)
+    models = for_each.chosen_models(named, [step.id for step in steps if step.adapter_folder])
+    sets = for_each.chosen_sets(settings.problems)
+    agreement, summary = built_in()["agreement"], built_in()["summary"]
+    closing = [step for step in steps if type(step) is summary] or [summary.of(id="summary")]
+    steps = [step for step in steps if type(step) is not summary]
+    if len(models) > 1 and settings.problems and agreement not in map(type, steps):
+        steps.append(agreement.of(id="agreement", models=list(models)))
+    if users := [step.id for step in steps if isinstance(step, Unloaded)]:
+        raise InputError(
+            f"The app cannot apply `for_each` to your own analysis '{users[0]}'. Start this config "
+            "with `forkpoint run`."
+        )
+    steps = repeated([*steps, *closing], settings.pair, settings.problems, models, sets)
+    return settings.model_copy(update={"models": named, "for_each": None}), steps
+
+
+def _without_rl(step: Analysis, settings: Experiment) -> Analysis:
+    if not (pair := step.pair or settings.pair).rl:
+        return step
+    alone = pair.model_copy(update={"rl": None, "checkpoints": ()})
+    return step.model_copy(update={"pair": alone})
 
 
 def _step(

@@ -58,6 +58,8 @@ def _inputs_of(step: Analysis, experiment: Experiment) -> set[Any]:
         names.add(((step.options.get("pair") or {}).get("rl") or {}).get("path"))
     if isinstance(step, Export):
         names |= {edit.profile for edit in step.choices.edits}
+    if step._reads_steps:
+        names |= {other.id for other in experiment.steps[: experiment.steps.index(step)]}
     for other in experiment.steps:
         learns = other.makes_training_data or other.adapter_folder
         # The prompts of a file of responses are no source that `exclude` could name.

@@ -36,8 +36,8 @@ def new_record(experiment: Experiment, plan: Plan, earlier: list[StepRecord]) ->
     steps: list[StepRecord] = []
     for step, workspace in plan.steps:
         # A step over adapters is planned with stand-ins, so their trainings stand for them here.
-        trainings = [entry["inputs"] for entry in steps if entry["id"] in plan.trainings_for(step)]
-        pending = _pending(step, workspace, trainings)
+        used = [e for e in steps if step._reads_steps or e["id"] in plan.trainings_for(step)]
+        pending = _pending(step, workspace, [entry["inputs"] for entry in used])
         kept = by_id.get(step.id) if isinstance(step, Unloaded) else finished.get(pending["inputs"])
         steps.append(kept or pending)
     devices = {
@@ -70,6 +70,7 @@ def record_outcome(entry: StepRecord, outcome: Outcome, workspace: Workspace) ->
     entry["takeaway"] = outcome.takeaway
     entry["details"] = [asdict(detail) for detail in outcome.details]
     entry["example"] = asdict(outcome.example) if outcome.example else None
+    entry["speaks_for"] = list(outcome.speaks_for)
     entry["files"] = list(outcome.files)
     entry["charts"] = [asdict(chart) for chart in outcome.charts]
     entry["highlights"] = [asdict(highlight) for highlight in outcome.highlights]

@@ -41,6 +41,8 @@ _BUILT_IN = (
     "interventions.export:Export",
     "interventions.train:Train",
     "probes.compare:Compare",
+    "probes.agreement:Agreement",
+    "experiments.summary:Summary",
 )
 
 

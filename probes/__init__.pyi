@@ -1,3 +1,4 @@
+from .agreement import agreement as agreement
 from .compare import compare as compare
 from .gain_sources import gain_sources as gain_sources
 from .lens import lens as lens

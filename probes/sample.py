@@ -40,6 +40,9 @@ class Sample(Analysis):
             workspace._rollouts_of(*roles)  # So that no server waits for another.
         return {role: workspace.rollouts(role) for role in roles}
 
+    def _repeats_for(self) -> set[str]:
+        return {"problems"} if self.policy == "base" else super()._repeats_for()
+
     def _writers(self, roles: Sequence[str]) -> Sequence[str]:
         return [self.policy] if self.policy else roles
 

@@ -15,7 +15,7 @@ os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else 
 import tiny
 import transformers
 import yaml
-from planted_runs import sweep, two_models  # noqa: F401
+from planted_runs import study, sweep, two_models  # noqa: F401
 
 import forkpoint as fp
 from forkpoint.app.cli import main

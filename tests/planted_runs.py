@@ -3,6 +3,7 @@
 import planted
 import pytest
 import tiny
+import yaml
 
 import forkpoint as fp
 
@@ -43,6 +44,33 @@ def sweep(tmp_path_factory):
         {"cross_sample": back | {"gate": {"js": 0.69}, "control": "replacements"}},
     ]
     return _run("sweep", tmp_path_factory, lambda folder: steps, PROBLEMS, slice_by="odd")
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """Three trained models on two sets. Two of them are pooled, as if they were seeds."""
+    folder = tmp_path_factory.mktemp("study")
+    trained = TRAINED | {"again": {"m": {"7": 0.7, "8": 0.3}}}
+    for model, changes in {"plain": {}, **trained}.items():
+        tiny.save(planted.chain(BASE | changes), folder / model)
+    for name, count in (("sums", 32), ("more", 40)):
+        rows = [{"question": f"({name} {n})", "answer": "7"} for n in range(count)]
+        tiny.write_lines(folder / f"{name}.jsonl", rows)
+    config = {
+        "pair": {"base": "plain", "rl": "grpo", "device": "cpu"},
+        "models": {"DAPO": "dapo", "again": "again"},
+        "problems": {"sums": "sums.jsonl", "more": "more.jsonl"},
+        "for_each": ["models", "problems"],
+        "prompt": {"template": "{question}>"},
+        "sampling": {"samples": 4, "temperature": 1, "max_new_tokens": 4},
+        "steps": [
+            {"summary": {"seeds": {"pooled": ["DAPO", "again"]}}},
+            {"profile": {"cutoff": 0.01}},
+            {"cross_sample": {"gate": {"js": 0.01}}},
+        ],
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    return fp.run(folder / "study.yaml", folder / "study")
 
 
 @pytest.fixture(scope="session")

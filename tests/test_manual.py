@@ -66,6 +66,9 @@ def shrunk(qwen, monkeypatch):
             raw["rollouts"]["limit"] = 6
         else:
             raw["problems"] = "problems.jsonl"
+        if "for_each" in raw:
+            raw["models"] = dict(zip(raw["models"], ("rl", "step-15"), strict=False))
+            raw["problems"] = {"sums": "problems.jsonl"}
         # The tests of training run those steps, on problems that can teach something.
         raw["steps"] = [s for s in raw["steps"] if not {"train", "compare"} & {*s}] or [
             {"sample": {}}

@@ -78,6 +78,10 @@ class Analysis(Value):
     """Whether a file for each model stands for its sampling, although it `samples_itself`."""
     _continues: ClassVar[bool] = False
     """Whether its `_writers` also go on from parts of responses."""
+    _uses_rl: ClassVar[bool] = True
+    """If not, a run gives it the pair without its RL model."""
+    _reads_steps: ClassVar[bool] = False
+    """Whether it depends on the results of all the steps before it."""
     config_only: ClassVar[frozenset[str]] = frozenset({"id", "pair", "problems", "sampling"})
     """The options that mean nothing outside a run."""
 
@@ -173,6 +177,10 @@ class Analysis(Value):
     def adapted_pair(self, pair: "ModelPair") -> "ModelPair":
         return pair
 
+    def _repeats_for(self) -> set[str]:
+        """Which of `models` and `problems` a config's `for_each` applies to it."""
+        return {"models", "problems"} if self.needs_problems else {"models"}
+
     def _unloads_further_models(self) -> bool:
         """Whether it frees each of its `further_models` before it loads the next."""
         return False
@@ -227,6 +235,10 @@ class TrainingAnalysis(Analysis):
     """Further problems to keep out, such as a benchmark that is scored elsewhere."""
     drop_near_repeats: bool = False
     """Also keep out the problems that nearly repeat one that is kept for evaluation."""
+
+    def _repeats_for(self) -> set[str]:
+        """Other steps name it by its id, so there is only one."""
+        return set()
 
     def _warnings(self, workspace: "Workspace") -> list[str]:
         from .rollouts.clean_split import repeats_warning

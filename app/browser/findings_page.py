@@ -32,27 +32,16 @@ def show_overview(run: Run) -> None:
         st.warning(plain(warning), icon=":material/warning:")
     if cards := overview.highlight_cards(run):
         st.html(cards + markup.note(INTERVALS))
-    recovery, passing = st.columns(2)
-    with recovery:
-        if curve := overview.recovery_chart(run):
-            _show_main_chart(run, curve, "recovery")
-        else:
-            show_missing(
-                run,
-                "recovery curve",
-                "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}",
-            )
-    at_k = None
-    with passing, explained():
-        if at_k := overview.pass_at_k_chart(run):
-            _show_main_chart(run, at_k, "pass@k")
-        else:
-            step = "gain_sources: {sampling: {samples: 8, temperature: 0.6}}"
-            show_missing(run, "pass@k", step)
+    summaries = overview.summaries(run)
+    at_k = None if summaries else _show_main_charts(run)
+    for entry in summaries:
+        st.html("".join(map(markup.detail, entry["details"])))
+        parts.show_findings(entry, at_once=(), with_details=False)
+        parts.show_charts(entry["charts"], entry["id"])
     _show_key_findings(run)
     for step_id in slices.sliced_steps(run):
         st.html(slices.slice_tables(run, step_id))
-    for entry in topics.steps_on(run, "Findings"):
+    for entry in (entry for entry in topics.steps_on(run, "Findings") if entry not in summaries):
         st.subheader(plain(entry["id"]), anchor=False)
         parts.show_origin(run, entry)
         if parts.show_findings(entry):
@@ -60,6 +49,23 @@ def show_overview(run: Run) -> None:
             parts.show_charts(entry["charts"][1:] if gave_first else entry["charts"], entry["id"])
     python = "print(run.headline)", "figures = fp.figures(run)", 'fp.report(run, "report.html")'
     parts.show_reproduction(run, (), python)
+
+
+def _show_main_charts(run: Run) -> overview.MainChart | None:
+    """Returns that of pass@k."""
+    recovery, passing = st.columns(2)
+    with recovery:
+        if curve := overview.recovery_chart(run):
+            _show_main_chart(run, curve, "recovery")
+        else:
+            step = "cross_sample: {gates: {js: [p70, p85, p95]}, control: replacements}"
+            show_missing(run, "recovery curve", step)
+    with passing, explained():
+        if at_k := overview.pass_at_k_chart(run):
+            _show_main_chart(run, at_k, "pass@k")
+            return at_k
+        show_missing(run, "pass@k", "gain_sources: {sampling: {samples: 8, temperature: 0.6}}")
+    return None
 
 
 def _show_main_chart(run: Run, main: overview.MainChart, key: str) -> None:

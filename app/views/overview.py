@@ -40,6 +40,11 @@ def answer(run: Run) -> str:
     return "".join(parts)
 
 
+def summaries(run: Run) -> list[StepRecord]:
+    """The steps that speak for others. Their tables and charts stand in for one pair's."""
+    return [entry for entry in finished(run) if entry.get("speaks_for")]
+
+
 def worked_example(run: Run) -> str:
     if (entry := opening_example(run)) is None or entry["example"] is None:
         return ""
@@ -50,6 +55,7 @@ def worked_example(run: Run) -> str:
 def key_findings(run: Run) -> list[tuple[StepRecord, str]]:
     """One sentence from the first step of each kind, unless the answer has said it."""
     entries = first_of_each_kind(run.record, finished(run))
+    entries = [entry for entry in entries if not entry.get("speaks_for")]
     return [(e, e["key_finding"]) for e in entries if e["key_finding"] not in ("", e["takeaway"])]
 
 

@@ -45,7 +45,7 @@ def report(
 
 def report_html(run: Run, responses: int = 6) -> str:
     sections = {"Findings": "".join(_summary(run)), "Tokens": "".join(_tokens(run, responses))}
-    for entry in run.record["steps"]:
+    for entry in (entry for entry in run.record["steps"] if entry not in overview.summaries(run)):
         page = topics.page_of(run, entry)
         sections[page] = sections.get(page, "") + "".join(_step(run, entry))
     sections["Config"] = tag("pre", "", escaped(config_text(run)))
@@ -79,6 +79,9 @@ def _summary(run: Run) -> Iterator[str]:
     yield tag("ul", "fp-findings", *key_findings)
     yield from (slices.slice_tables(run, step_id) for step_id in slices.sliced_steps(run))
     yield markup.note(INTERVALS)
+    if summaries := overview.summaries(run):
+        yield from (part for entry in summaries for part in _step(run, entry))
+        return
     main = filter(None, (overview.recovery_chart(run), overview.pass_at_k_chart(run)))
     figures = (_figure(chart, scope.origin_if_mixed(run, *step_ids)) for chart, step_ids in main)
     yield tag("div", "figures", *figures)

@@ -1,5 +1,6 @@
 """Which steps of a run are users' analyses. The record says so, and nothing is imported."""
 
+from ...workbench.storage.answer import summed_up
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 
@@ -21,7 +22,8 @@ def all_findings(entry: StepRecord) -> list[str]:
 
 def opening_example(run: Run) -> StepRecord | None:
     """The step whose worked example follows the run's answer."""
-    return next((entry for entry in run.record["steps"] if entry["example"]), None)
+    silent = summed_up(run.record)
+    return next((e for e in run.record["steps"] if e["example"] and e["id"] not in silent), None)
 
 
 def without_user_steps(run: Run) -> Run:

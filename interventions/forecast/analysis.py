@@ -54,6 +54,10 @@ class Forecast(Analysis):
     save_models: bool = False
     """Write each forecast of the weights as a checkpoint, in float32."""
 
+    def _repeats_for(self) -> set[str]:
+        """The checkpoints are those of `pair.rl` alone."""
+        return {"problems"}
+
     def check(self, workspace: "Workspace") -> None:
         self._horizon(workspace.pair)
         target = self.target_accuracy

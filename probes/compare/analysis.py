@@ -141,6 +141,9 @@ class Compare(Analysis):
         repeats = repeats_in(workspace, self.trained_on)
         return clean_split.repeats_warning(repeats, len(workspace.task.problems), "evaluation")
 
+    def _repeats_for(self) -> set[str]:
+        return {"problems"}
+
     def _unloads_further_models(self) -> bool:
         return True
 

@@ -47,6 +47,10 @@ class Trajectory(Analysis):
     modules: Names = ()
     """And only these, as in an edit."""
 
+    def _repeats_for(self) -> set[str]:
+        """The checkpoints are those of `pair.rl` alone."""
+        return {"problems"}
+
     def check(self, workspace: "Workspace") -> None:
         from ...workbench.pair.history import History
 

@@ -33,6 +33,8 @@ class Outcome:
     details: Sequence[Detail] = ()
     """Small tables to show under the findings."""
     example: WorkedExample | None = None
+    speaks_for: Sequence[str] = ()
+    """The ids of the steps that it sums up, which then stay out of the run's answer."""
 
     def __post_init__(self) -> None:
         _require_list("findings", self.findings, str, "sentences")

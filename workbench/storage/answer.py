@@ -26,10 +26,16 @@ def _of_finished_steps(record: RunRecord) -> list[Scope]:
     return [by_step[entry["id"]] for entry in record["steps"] if entry["state"] == "done"]
 
 
+def summed_up(record: RunRecord) -> set[str]:
+    """The ids of the steps that another speaks for."""
+    return {step_id for entry in record["steps"] for step_id in entry.get("speaks_for", ())}
+
+
 def first_of_each_kind(record: RunRecord, entries: Iterable[StepRecord]) -> list[StepRecord]:
     """A second step of a kind counts too, if it has other models or other problems."""
     by_step, firsts = scopes(record), dict[object, StepRecord]()
-    for entry in entries:
+    silent = summed_up(record)
+    for entry in (entry for entry in entries if entry["id"] not in silent):
         scope = by_step[entry["id"]]
         # Two users' files can each have a class of one name, on different topics.
         kind = entry["name"], entry["topic"], scope.base, scope.rl, scope.problems

@@ -38,6 +38,7 @@ class StepRecord(TypedDict):
     takeaway: str
     details: list[dict[str, Any]]
     example: dict[str, Any] | None
+    speaks_for: NotRequired[list[str]]
     files: list[str]
     charts: list[dict[str, Any]]
     highlights: list[dict[str, Any]]

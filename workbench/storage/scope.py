@@ -94,7 +94,7 @@ def _models(record: RunRecord, options: Mapping[str, Any]) -> dict[str, NamedMod
         rl = (options[entry["id"]].get("pair") or config["pair"])["rl"]
         for role, model in entry["models"].items():
             sources.setdefault(model["fingerprint"], model["source"])
-            name = rl["path"] if role == "rl" and rl and not rl["edit"] else role
+            name = _name_in_config(rl, config["models"]) if role == "rl" and rl else role
             if name in in_config and entry["state"] == "done":
                 given.setdefault(model["fingerprint"], name)
     names = shortest_distinct(
@@ -104,6 +104,13 @@ def _models(record: RunRecord, options: Mapping[str, Any]) -> dict[str, NamedMod
         }
     )
     return {key: NamedModel(names[key], source, key) for key, source in sources.items()}
+
+
+def _name_in_config(rl: Mapping[str, Any], models: Mapping[str, Any]) -> str:
+    """A step may give a model's name as its path, or spell the same model out."""
+    keys = ("path", "revision", "subfolder", "edit")
+    alike = (name for name, model in models.items() if all(model[k] == rl[k] for k in keys))
+    return next(alike, "" if rl["edit"] else rl["path"])
 
 
 def _problem_names(record: RunRecord, options: Mapping[str, Any]) -> dict[str, str]:
