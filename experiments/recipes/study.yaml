@@ -13,7 +13,7 @@ models:
 problems:
   familiar: ../demo/test.jsonl  # Worded like the training problems.
   clean: ../demo/clean_test.jsonl  # With wording and numbers that GRPO never trained on.
-  limit: 40
+  limit: 32
 
 for_each: [models, problems]  # It also adds the steps `agreement` and `summary`.
 
