@@ -34,7 +34,8 @@
     const range = document.createRange();
     range.selectNodeContents(text);
     // The boxes of slanted labels overlap although their letters do not.
-    const isSlanted = /rotate\(-?(30|45)/.test(element.closest("text")?.getAttribute("transform"));
+    const turn = element.getScreenCTM?.();
+    const isSlanted = turn && Math.abs(turn.a * turn.b) > 0.1;
     for (const box of range.getClientRects()) {
       const seen = box.width && clip(text, box);
       if (seen && !isSlanted) lines.push({ text, ...seen });

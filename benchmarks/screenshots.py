@@ -35,10 +35,11 @@ def layout_faults(page: Page) -> list[str]:
 
 def fit(page: Page, width: int) -> None:
     """The app scrolls inside the window, so only a window as tall as the page shows all of it."""
-    for height in (lambda: 900, lambda: max(900, page.evaluate(_HEIGHT))):
-        page.set_viewport_size({"width": width, "height": height()})
-        page.wait_for_timeout(300)
+    height = 0
+    while height < (needed := max(900, page.evaluate(_HEIGHT) if height else 0)):
+        page.set_viewport_size({"width": width, "height": (height := needed)})
         page.wait_for_function(_IS_DRAWN)
+        page.wait_for_timeout(500)
 
 
 def queries(run: Run) -> Iterator[str]:
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("query", nargs="*", help="views to take, such as page=Tokens&token=3")
     parser.add_argument("--out", type=Path, required=True)
-    given, faults = parser.parse_args(), 0
+    given, faults = parser.parse_intermixed_args(), 0
     with served(given.run) as app, chromium() as context, context.new_page() as page:
         page.set_default_timeout(120_000)
         for query in given.query or queries(Run.open(given.run)):
