@@ -11,6 +11,7 @@ from .palette import GREYS, MODEL_COLOURS, SERIES_COLOURS
 from .text import labels, literal
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
+_BARS_WIDTH = 0.8
 
 
 def series_plot(chart: dict[str, Any]) -> go.Figure:
@@ -22,6 +23,10 @@ def series_plot(chart: dict[str, Any]) -> go.Figure:
         figure.add_trace(_trace(chart["kind"], series, colour, symbol))
     _add_levels(figure, chart)
     xs = [x for series in chart["series"] for x in series["x"] if x is not None]
+    if _are_counts(chart, xs):  # Plotly would widen the bars to fill the gaps between them.
+        width = _BARS_WIDTH / len(figure.data)
+        for number, bars in enumerate(figure.data):
+            bars.update(width=width, offset=number * width - _BARS_WIDTH / 2)
     if not xs:
         figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
     if chart.get("log_y"):
@@ -62,6 +67,11 @@ def _add_levels(figure: go.Figure, chart: dict[str, Any]) -> None:
         )
 
 
+def _are_counts(chart: dict[str, Any], xs: list[Any]) -> bool:
+    is_whole = all(isinstance(x, int | np.integer) and not isinstance(x, bool) for x in xs)
+    return chart["kind"] == "bar" and bool(xs) and is_whole and not chart["log_x"]
+
+
 def _x_axis(chart: dict[str, Any], xs: list[Any]) -> dict[str, Any]:
     axis: dict[str, Any] = {"title": literal(chart["x_title"]), "automargin": True}
     if any(isinstance(x, str | bool | np.bool_) for x in xs):
@@ -70,7 +80,7 @@ def _x_axis(chart: dict[str, Any], xs: list[Any]) -> dict[str, Any]:
         axis |= {"type": "log", "tickvals": sorted(set(xs))}
     elif "x" in chart["percent"]:
         axis |= {"tickformat": ",.1~%", "rangemode": "tozero"}
-    elif chart["kind"] == "bar" and xs and all(isinstance(x, int | np.integer) for x in xs):
+    elif _are_counts(chart, xs):
         axis["dtick"] = 1 + max(map(abs, xs)) // 20
     return axis
 
