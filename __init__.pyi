@@ -2,9 +2,11 @@ from .app.paper.bundle import save_figures as save_figures
 from .app.plots.figures import figures as figures
 from .app.views.notebook import token_view as token_view
 from .app.views.report import report as report
+from .experiments import ProfileCallback as ProfileCallback
 from .experiments import estimate_memory as estimate_memory
 from .experiments import estimate_time as estimate_time
 from .experiments import run as run
+from .experiments import watch as watch
 from .interventions import attribution_patch as attribution_patch
 from .interventions import behaviours as behaviours
 from .interventions import circuit as circuit

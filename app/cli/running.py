@@ -49,14 +49,31 @@ def run(
     config: Annotated[Path, typer.Argument(help="A YAML config.")],
     out: Annotated[Path, typer.Option(help="The run folder. Work that it holds is reused.")],
     assignments: Assignments = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Go on, and take `pair.checkpoints` as they appear.")
+    ] = False,
+    until: Annotated[
+        int | None, typer.Option(help="With --watch: end at this training step.")
+    ] = None,
+    patience: Annotated[
+        float | None, typer.Option(help="With --watch: end after so many seconds with none new.")
+    ] = None,
 ) -> None:
     """Run an experiment, or resume it."""
     from ...experiments import runner
     from ...experiments.strict_yaml import parse_assignment
     from .terminal import print_findings
 
+    if not watch and (until, patience) != (None, None):
+        raise InputError("--until and --patience say when watching ends. Add --watch.")
+    overrides = dict(map(parse_assignment, assignments or ()))
     try:
-        print_findings(runner.run(config, out, dict(map(parse_assignment, assignments or ()))))
+        if watch:
+            from ...experiments import watching
+
+            print_findings(watching.watch(config, out, overrides, until=until, patience=patience))
+        else:
+            print_findings(runner.run(config, out, overrides))
     except KeyboardInterrupt:
         print(f"Stopped. Finished work is kept: run again into {out} to resume.", file=sys.stderr)
         raise

@@ -34,6 +34,13 @@ _PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", 
 
 
 def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every: int = 5) -> None:
+    trainer = make_trainer(out, steps, bf16, base, save_every)
+    trainer.train(resume_from_checkpoint=_last_whole_checkpoint(out / "trainer"))
+
+
+def make_trainer(
+    out: Path, steps: int, bf16: bool, base: str | None = None, save_every: int = 5
+) -> PackedGRPOTrainer:
     demo = load_experiment(recipe_path("demo"), {})
     assert demo.prompt is not None
     splits = make_splits()
@@ -70,7 +77,7 @@ def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every
         report_to="none",
         seed=0,
     )
-    trainer = PackedGRPOTrainer(
+    return PackedGRPOTrainer(
         model,
         reward_funcs=right_answer,
         args=settings,
@@ -82,7 +89,6 @@ def train(out: Path, steps: int, bf16: bool, base: str | None = None, save_every
         ),
         callbacks=[_KeepAdapters(out / "adapters")],
     )
-    trainer.train(resume_from_checkpoint=_last_whole_checkpoint(out / "trainer"))
 
 
 def _last_whole_checkpoint(folder: Path) -> str | None:

@@ -22,6 +22,16 @@ TRAJECTORY = declare(
         "delta_norm cosine subspace_overlap subspace_overlap_chance subspace_overlap_walk"
     ),
     columns.OUTCOME,
+    # These are for `reference: base`.
+    columns.estimate("kl changed_share decision_share"),
+    columns.count("previous_step? flipped? flipped_back?"),
+)
+RECENT_FLIPS = declare(
+    "recent_flips",
+    columns.count("training_step previous_step?"),
+    columns.text("rollout_id problem_id context text_base text_before text_after"),
+    columns.count("position token_base token_before token_after"),
+    columns.number("js"),
 )
 DECISION_FLIPS = declare(
     "decision_flips",
@@ -57,15 +67,15 @@ class TrajectoryResult(NamedTuple):
         entropy = [self._line("entropy", "entropy")]
         on_text = "On RL's responses"
         charts = [
-            _by_step(
+            by_step(
                 f"{measure.name.capitalize()} by step",
                 measure.name,
                 accuracy,
                 percent=measure.percent(),
             ),
             self._flips_chart(),
-            _by_step("Divergence by step", "mean JS (nats)", divergences, note=on_text),
-            _by_step("Entropy by step", "mean entropy (nats)", entropy, note=on_text),
+            by_step("Divergence by step", "mean JS (nats)", divergences, note=on_text),
+            by_step("Entropy by step", "mean entropy (nats)", entropy, note=on_text),
             self._margins_chart(),
             self._settling_chart(),
             self._linearity_chart(),
@@ -82,7 +92,7 @@ class TrajectoryResult(NamedTuple):
             self._line("has RL's token", "decisions_kept"),
             Series("and keeps it", steps, settled),
         ]
-        return _by_step("When decisions flip", "share of decisions", series, percent="y")
+        return by_step("When decisions flip", "share of decisions", series, percent="y")
 
     def _margins_chart(self) -> Chart:
         steps = self.trajectory.training_step.tolist()
@@ -92,7 +102,7 @@ class TrajectoryResult(NamedTuple):
             for flip in distinct.head(_SHOWN_DECISIONS).to_dict("records")
         ]
         y_title = "RL's token over the base's (logits)"
-        return _by_step("The most divergent decisions", y_title, series)
+        return by_step("The most divergent decisions", y_title, series)
 
     def _settling_chart(self) -> Chart:
         after_base = self.trajectory[1:]
@@ -106,7 +116,7 @@ class TrajectoryResult(NamedTuple):
             Series("a walk's cosine", steps, walk_cosines, is_control=True),
         ]
         note = "Beside a random walk"
-        return _by_step("Likeness to the final update", "overlap, or cosine", series, note=note)
+        return by_step("Likeness to the final update", "overlap, or cosine", series, note=note)
 
     def _linearity_chart(self) -> Chart:
         series = [
@@ -116,5 +126,5 @@ class TrajectoryResult(NamedTuple):
         return Chart("How straight the path is", "bar", "", "R² against the step", series)
 
 
-def _by_step(title: str, y_title: str, series: list[Series], **style: Any) -> Chart:
+def by_step(title: str, y_title: str, series: list[Series], **style: Any) -> Chart:
     return Chart(title, "line", "training step", y_title, series, **style)

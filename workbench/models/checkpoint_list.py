@@ -1,7 +1,9 @@
 """The ways to write `pair.checkpoints`, and the training step that a name tells."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from glob import glob, has_magic
 from itertools import takewhile
 from pathlib import Path
@@ -21,6 +23,20 @@ _STEPS = [
 _MEGATRON_EXPORT = re.compile(r"[/\\]model[/\\]huggingface([/\\]adapter)?[/\\]?$")
 _FOLDERS_SEARCHED = 3
 
+Lister = Callable[[str, Path], list[Any]]
+"""Given a glob and the folder that it counts from, the checkpoints that it stands for."""
+_lister: ContextVar[Lister | None] = ContextVar("lister", default=None)
+
+
+@contextmanager
+def listed_by(lister: Lister) -> Iterator[None]:
+    """For a training that is under way, where not all that a glob matches is whole."""
+    token = _lister.set(lister)
+    try:
+        yield
+    finally:
+        _lister.reset(token)
+
 
 def spelt_out(given: Any, folder: Path, usual_path: str | None) -> Iterator[Any]:
     """An entry for each checkpoint. `revisions` without a path are those of `usual_path`."""
@@ -31,7 +47,7 @@ def spelt_out(given: Any, folder: Path, usual_path: str | None) -> Iterator[Any]
             for revision in listed(entry["revisions"]):
                 yield shared | {"revision": str(revision)}
         elif isinstance(entry, str | Path) and _is_pattern(str(entry), folder):
-            yield from _matches(str(entry), folder)
+            yield from (_lister.get() or _matches)(str(entry), folder)
         else:
             yield entry
 

@@ -23,10 +23,11 @@ class History(NamedTuple):
     """What had to be assumed."""
 
     @classmethod
-    def of(cls, pair: ModelPair) -> "History":
+    def of(cls, pair: ModelPair, may_be_one: bool = False) -> "History":
         """Add each checkpoint to the pair as an auxiliary model.
 
-        Raises if a checkpoint does not match the base, or is out of order.
+        Raises if a checkpoint does not match the base, or is out of order. Unless there
+        `may_be_one`, it also raises if there is none before the RL model.
         """
         if not pair.spec.checkpoints:
             raise InputError(
@@ -36,6 +37,9 @@ class History(NamedTuple):
         base, rl, device = pair.members["base"], pair.members["rl"], pair.devices["rl"]
         models, named_steps, rl_step = _between_base_and_rl(pair)
         steps, notes = _every_step(models, named_steps)
+        if not models and may_be_one and rl_step:
+            Update(base, rl, device)
+            return cls([Stage("rl", rl_step, rl)], [])
         if not models:
             raise InputError(
                 "`pair.checkpoints` holds only the base or the RL model. Add one between them."

@@ -11,6 +11,7 @@ from ..core.errors import InputError, first_line
 from ..models import quantisation
 from ..models.checkpoint import Checkpoint
 from ..weights.derived import Derived
+from ..weights.in_memory import InMemory
 from ..weights.tensors import TensorFiles
 from .adapters import apply_adapter
 from .steered import apply_vectors
@@ -26,6 +27,8 @@ def load_module(
     """`base` is a module for an adapter to go on, whose tensors it may share and never changes."""
     if isinstance(device_map, dict) and "disk" in device_map.values():
         raise InputError("A `device_map` cannot offload to disk. Use GPUs, and `cpu` for the rest.")
+    if isinstance(checkpoint, InMemory):
+        return checkpoint.view()
     if checkpoint.adapted and checkpoint.is_steered:
         unsteered = base or load_module(checkpoint.adapted, dtype, device, device_map)
         return apply_vectors(unsteered, checkpoint.vectors)
@@ -40,6 +43,8 @@ def load_module(
 def _load_whole(
     checkpoint: Checkpoint, dtype: torch.dtype | str, device: torch.device, device_map: Any
 ) -> Any:
+    if isinstance(checkpoint, InMemory):  # An adapter may be merged into it, so this is a copy.
+        return copy.deepcopy(checkpoint.view())
     if isinstance(checkpoint, Derived):
         assert isinstance(dtype, torch.dtype)
         home = "cpu" if device_map else device

@@ -90,6 +90,19 @@ class ModelPair:
         )
         return cls(spec).checked()
 
+    @classmethod
+    def from_models(
+        cls, base: Any, rl: Any = None, *, tokenizer: Any, allow_identical: bool = False
+    ) -> "ModelPair":
+        """Pair two models that are in memory. One PEFT model is RL, and with its adapter off, base.
+
+        Nothing is copied or changed, and the pair follows their weights as training goes on.
+        """
+        from .memory_pool import pool_over
+
+        pool = pool_over(base, rl, tokenizer, allow_identical)
+        return cls(pool.files.spec, pool=pool).checked()
+
     def checked(self) -> "ModelPair":
         """Run the preflight, and raise if the two models cannot be compared."""
         _ = self.places  # Raises for a device that is absent.

@@ -24,6 +24,7 @@ from ..models.checkpoint import Checkpoint
 from ..models.devices import free_bytes, release_memory
 from ..models.model import Model
 from ..weights.derived import Derived
+from ..weights.in_memory import InMemory
 from .files import PairFiles
 from .loading import load_module
 from .precision import DtypeChooser
@@ -98,6 +99,9 @@ class ModelPool:
         if role in self.variants:
             recipe = self.variants[role]
             return recipe.build(role, *map(self.model, recipe.roles))
+        source, loaded = self._checkpoint(role), self.loaded.get(role)
+        if loaded and isinstance(source, InMemory) and not source.is_seen_by(loaded.module):
+            self.unload(role)
         if role not in self.loaded:
             self.loaded[role] = self._load(role)
         return self.loaded[role]

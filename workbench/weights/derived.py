@@ -15,6 +15,7 @@ from ..models import wrappers
 from ..models.checkpoint import Checkpoint
 from ..models.spec import ModelSpec
 from .adapted_weights import AdaptedWeights
+from .in_memory import InMemory, LiveWeights
 from .tensors import ALL, StoredWeights, Weights
 
 
@@ -135,4 +136,6 @@ def weights_of(checkpoint: Checkpoint) -> Weights:
             f"{(checkpoint.adapted or checkpoint).spec} is quantised, so its tensors are not its "
             "weights. Use the checkpoint that it was quantised from."
         )
+    if isinstance(checkpoint, InMemory):
+        return LiveWeights(checkpoint)
     return AdaptedWeights(checkpoint) if checkpoint.adapted else StoredWeights(checkpoint)

@@ -4,11 +4,14 @@ import torch
 
 from ..models.checkpoint import Checkpoint
 from .derived import Derived
+from .in_memory import InMemory
 from .tensors import StoredWeights, TensorFiles
 
 
 def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str | None:
     """The reason that the two would load as one and the same model, or None if they differ."""
+    if isinstance(base, InMemory) and isinstance(rl, InMemory):
+        return _why_identical_in_memory(base, rl)
     if base.fingerprint == rl.fingerprint:
         return "both name the same files"
     if isinstance(rl, Derived):
@@ -38,6 +41,16 @@ def why_identical(base: Checkpoint, rl: Checkpoint, dtype: torch.dtype) -> str |
     if rounded:
         return f"{dtype} rounds all their differences away"
     return f"every tensor{' of the language model' if first.other_keys else ''} is equal"
+
+
+def _why_identical_in_memory(base: InMemory, rl: InMemory) -> str | None:
+    if not base.adapter_off:
+        return "every tensor is equal" if base.fingerprint == rl.fingerprint else None
+    of_base = {weight.data_ptr() for weight in base.view().parameters()}
+    added = {key: w for key, w in rl.module.named_parameters() if w.data_ptr() not in of_base}
+    if all(".lora_A." in key or (".lora_B." in key and not w.any()) for key, w in added.items()):
+        return "the adapter is untrained: its lora_B matrices are all zero"
+    return None
 
 
 def _why_inert(adapter: Checkpoint) -> str | None:

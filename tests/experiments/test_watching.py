@@ -1,0 +1,121 @@
+"""Following a training's checkpoints as they appear. Each wait is a move of the trainer's."""
+
+import json
+import shutil
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+
+import forkpoint as fp
+from forkpoint.experiments import watching
+from forkpoint.probes.trajectory.reading import Reading
+
+
+@pytest.fixture
+def config(llama, write_config, tmp_path):
+    def write(glob="out/checkpoint-*", steps=("trajectory",), **more):
+        pair = {"base": str(llama.folder / "base"), "checkpoints": glob} | more
+        return write_config(tmp_path, pair=pair, steps=list(steps))
+
+    return write
+
+
+@pytest.fixture
+def between_looks(monkeypatch):
+    def install(moves):
+        clock = SimpleNamespace(sleep=lambda _: next(moves), monotonic=time.monotonic)
+        clock.perf_counter = time.perf_counter
+        monkeypatch.setattr(watching, "time", clock)
+
+    return install
+
+
+def test_points_come_with_whole_checkpoints_and_never_move(
+    llama, config, between_looks, tmp_path, monkeypatch
+):
+    modules = {step: tiny.nudged(llama.base, step / 500, seed=step) for step in (5, 10, 15, 20)}
+    out, seen, reads, read = tmp_path / "out", [], [], Reading.of
+
+    def reading(model, texts):
+        reads.append(model.name)
+        if seen:  # The app goes on showing the curve while a new point is measured.
+            assert fp.Run.open(tmp_path / "run").record["steps"][0]["charts"]
+        return read(model, texts)
+
+    def settled():
+        yield from (None, None)
+        seen.append(fp.Run.open(tmp_path / "run").table("trajectory"))
+
+    def training():
+        yield  # Nothing is there yet.
+        tiny.save(modules[5], out / "checkpoint-5")
+        weights = tiny.save(modules[10], out / "checkpoint-10") / "model.safetensors"
+        weights.write_bytes((whole := weights.read_bytes())[:-100])
+        yield from settled()
+        tiny.save(modules[15], out / "checkpoint-15")
+        yield from settled()
+        weights.write_bytes(whole)
+        shutil.rmtree(out / "checkpoint-5")
+        yield from settled()
+        last = tiny.save(modules[20], out / "checkpoint-20")
+        (last / "trainer_state.json").write_text(json.dumps({"global_step": 20, "max_steps": 20}))
+        yield from (None, None)
+
+    monkeypatch.setattr(Reading, "of", reading)
+    between_looks(training())
+    run = fp.watch(config(), tmp_path / "run")
+
+    table = run.table("trajectory")
+    assert [each.training_step.tolist() for each in seen] == [[0, 5], [0, 5, 15], [0, 5, 10, 15]]
+    for each in seen:
+        kept = table[table.training_step.isin(each.training_step)].reset_index(drop=True)
+        pd.testing.assert_frame_equal(each, kept, check_exact=True)
+    assert [name for name in reads if name != "base"] == [f"step-{n}" for n in (5, 15, 10, 20)]
+    assert set(run.table("recent_flips").training_step) == {5, 10, 15, 20}
+    rollouts = run.table("rollouts")
+    texts = rollouts[rollouts.policy == "base"].drop_duplicates("problem_id")
+    probs = [tiny.distributions(module, texts) for module in (llama.base, *modules.values())]
+    assert np.allclose(table.js_base, [tiny.js(probs[0], p).mean() for p in probs], atol=1e-6)
+    assert table.accuracy.iloc[-1] == rollouts[rollouts.policy == "step-20"].correct.mean()
+    pairs = zip(llama.base.parameters(), modules[20].parameters(), strict=True)
+    norm = sum((after - before).square().sum().item() for before, after in pairs) ** 0.5
+    assert table.delta_norm.iloc[-1] == pytest.approx(norm, rel=1e-4)
+
+
+def test_the_command_waits_for_verl_to_name_a_step(llama, config, between_looks, command, tmp_path):
+    for step in (2, 4):
+        folder = tmp_path / f"steps100/global_step_{step}/actor/huggingface"
+        tiny.save(tiny.nudged(llama.base, seed=step), folder)
+    (tracker := tmp_path / "steps100/latest_checkpointed_iteration.txt").write_text("2")
+
+    def training():
+        yield
+        assert fp.Run.open(tmp_path / "run").table("trajectory").training_step.max() == 2
+        tracker.write_text("4")
+        yield
+
+    between_looks(training())
+    path = config("steps100/global_step_*", ["trajectory", "profile"])
+    result = command("run", path, "--out", tmp_path / "run", "--watch", "--until", 4)
+    assert result.status == 0 and "At step 4" in result.out and "verl has not yet" in result.err
+    assert (
+        "global_step_4"
+        in fp.Run.open(tmp_path / "run").record["steps"][1]["models"]["rl"]["source"]
+    )
+
+
+def test_what_cannot_be_watched_is_named_at_once(llama, config, tmp_path):
+    cases = {
+        "needs a glob": {"glob": [str(llama.folder / "rl")]},
+        "Remove `pair.rl`": {"rl": str(llama.folder / "rl")},
+        "would move its earlier points": {"steps": [{"trajectory": {"reference": "rl"}}]},
+        "No whole checkpoint came": {},
+    }
+    for message, changes in cases.items():
+        with pytest.raises(fp.InputError, match=message):
+            fp.watch(config(**changes), tmp_path / "run", patience=0)
+        assert not (tmp_path / "run").exists()
