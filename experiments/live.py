@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..interventions.export.stored import stored_problems
 from ..workbench.core.errors import InputError
 from ..workbench.core.values import digest
 from ..workbench.data.readers.rollout_reader import MARK
@@ -46,6 +47,8 @@ def at_token(
     names = [name for name in AT_A_TOKEN[action] if name != "path_patch" or not is_hybrid]
     steps = [{name: _settings_of(run, profile) | place} for name in names]
     about = {"action": action, "at": place["at"], "text": text_hash(rollout)}
+    if action == "fork":
+        about |= _graded_as_in(run, profile, rollout)
     return _request(run, profile, steps) | about
 
 
@@ -53,7 +56,13 @@ def fix_of(run: Run, profile: str, rollout: dict[Any, Any]) -> Request:
     """The minimal fix of the problem that one of a profile's responses answers."""
     problem = MARK * rollout["rollout_id"].startswith(MARK) + rollout["problem_id"]
     settings = _settings_of(run, profile) | {"problem": problem}
-    return _request(run, profile, [{"minimal_fix": settings}]) | {"action": "fix"}
+    about = {"action": "fix"} | _graded_as_in(run, profile, rollout)
+    return _request(run, profile, [{"minimal_fix": settings}]) | about
+
+
+def _graded_as_in(run: Run, profile: str, rollout: dict[Any, Any]) -> Request:
+    """A config names the problems and the reward only by their paths, and `inputs` by content."""
+    return {"problem": rollout["problem_id"], "inputs": entry_of(run, profile)["inputs"]}
 
 
 def play(run: Run, options: dict[str, Any]) -> Request:
@@ -100,7 +109,21 @@ def _plan(
                     f"{model.spec} is no longer the model that made this run. Put that one back, "
                     "or run the config again."
                 )
+    if parent and "problem" in request:
+        _require_same_problem(parent, request, plan)
     return plan
+
+
+def _require_same_problem(parent: Run, request: Request, plan: Plan) -> None:
+    """Otherwise the result would stand under a question or an answer that it is not about."""
+    then = stored_problems(parent, request["profile"])[request["problem"]]
+    for _, workspace in plan.steps:
+        for now in workspace.task.problems:
+            if now.id == then.id and (now.question, now.answer) != (then.question, then.answer):
+                raise InputError(
+                    f"The question or the answer of problem {then.id} has changed since this run "
+                    "was made. Put the earlier problems back, or run the config again."
+                )
 
 
 def _settings_of(run: Run, step_id: str) -> dict[str, Any]:

@@ -297,3 +297,23 @@ def test_a_link_names_the_fix_that_decisions_shows(editable):
     assert question not in text_of(app)
     assert param(sound(picker(app, "fix").set_value(other).run()), "fix") == other
     assert question in text_of(opened(editable.folder, "Decisions", fix=other))
+
+
+def test_a_fork_or_a_fix_is_never_that_of_other_problems_or_another_reward(write_config, tmp_path):
+    config = write_config(tmp_path, steps=["profile"], sampling=SHORT)
+    run = fp.run(config, tmp_path / "run")
+
+    def page():
+        return opened(run.folder, "Tokens", response="rl/0/0", token="0")
+
+    app = click(click(page(), "fork"), "fix")
+    assert "is worth" in text_of(app) and "fix" not in [button.key for button in app.button]
+    (tmp_path / "reward.py").write_text("def even(text, answer):\n    return len(text) % 2 == 1\n")
+    fp.run(config, run.folder)
+    app = page()
+    assert "is worth" not in text_of(app)
+
+    rows = [{"question": question, "answer": "8"} for question in tiny.QUESTIONS]
+    tiny.write_lines(tmp_path / "problems.jsonl", rows)
+    errors = click(click(app, "fork"), "fix").error
+    assert ["problem 0 has changed" in error.value for error in errors] == [True, True]
