@@ -108,7 +108,7 @@ def _offer_forgetting(draft: Draft) -> None:
 
 
 def offer_adding(draft: Draft, present: set[str]) -> None:
-    if not (ids := profile_ids(run := draft.run)):
+    if not (ids := list(filter(draft.shares_tokens_with, profile_ids(run := draft.run)))):
         return
     with st.expander("Add a profiled response", key="adding", on_change="rerun") as part:
         if not part.open:

@@ -61,20 +61,22 @@ def _offer_changing(
 def _offer_adding(draft: Draft, profile: Profiled, response: Response) -> None:
     run, rollout = draft.run, response.rollout
     problem = dataset.problems_of(run, profile.step_id)[rollout["problem_id"]]
+    if not draft.shares_tokens_with(profile.step_id):
+        _refuse("Not the dataset's tokenizer", "This profile's models have another tokenizer")
+        return
     if not draft.may_add(rollout["rollout_id"], problem):
-        st.button(
-            "Kept for evaluation",
-            key=_KEY,
-            help="This problem is kept for evaluation, so it cannot go into the dataset.",
-            disabled=True,
-            icon=":material/block:",
-        )
+        _refuse("Kept for evaluation", "This problem is kept for evaluation")
         return
 
     def add() -> None:
         choices.keep_token(run, rollout, selected_now(), True, profile.step_id, draft.step_id)
 
     _adding_button(rollout, would_raise(run, profile.step_id, rollout), True, attempt(add))
+
+
+def _refuse(label: str, cause: str) -> None:
+    reason = f"{cause}, so the response cannot go into the dataset."
+    st.button(label, key=_KEY, help=reason, disabled=True, icon=":material/block:")
 
 
 def _adding_button(

@@ -71,7 +71,21 @@ class Draft:
     @cached_property
     def curation(self) -> Curation:
         problems = self._exported_problems.values()
-        return curation_of(self.run, self._edits, self.corrections, problems, self.may_add)
+        edits = {key: edit for key, edit in self._edits.items() if key not in self._foreign}
+        return curation_of(self.run, edits, self.corrections, problems, self.may_add)
+
+    @cached_property
+    def _foreign(self) -> set[tuple[str, str]]:
+        """The edits that would add a response in another tokenizer's ids."""
+        added = ((key, edit.profile) for key, edit in self._edits.items() if edit.profile)
+        return {key for key, profile in added if not self.shares_tokens_with(profile)}
+
+    def shares_tokens_with(self, profile: str) -> bool:
+        """Whether that step's token ids mean what the dataset's do."""
+        spelt = {e["id"] for e in self.run.record["steps"] if "vocabulary" in e["tables"]}
+        sources = [self.step_id, *(edit.profile for edit in self._edits.values())]
+        own = next((source for source in sources if source and source in spelt), profile)
+        return profile not in spelt or _spell_alike(self.run, own, profile)
 
     @cached_property
     def problems(self) -> dict[str, Problem]:
@@ -121,6 +135,11 @@ class Draft:
             notes.append(
                 f"Choices about {counted(lost, 'response')} of an earlier config do not apply. "
                 "They are kept, and will if you go back to it."
+            )
+        if self._foreign:
+            notes.append(
+                f"Left out: {counted(len(self._foreign), 'added response')} of models with "
+                "another tokenizer than this dataset's."
             )
         if curation.reserved:
             notes.append(reserved_note(curation.reserved))
@@ -225,6 +244,15 @@ class Draft:
         if name not in self._tables:
             return make_table(name, [])
         return _read(self.run, self.step_id, name, columns)
+
+
+@lru_cache(maxsize=8)
+def _spell_alike(run: Run, *step_ids: str) -> bool:
+    """One model may have more added tokens than another, so only the ids that both have count."""
+    if len({tuple(entry_of(run, name)["tables"]["vocabulary"]) for name in step_ids}) == 1:
+        return True
+    first, second = (run.table("vocabulary", step=name)["bytes"] for name in step_ids)
+    return all(a == b or not (a and b) for a, b in zip(first, second, strict=False))
 
 
 @lru_cache(maxsize=4)

@@ -477,3 +477,22 @@ def test_every_profiled_response_can_be_reached_in_a_list_that_is_cut(run, monke
     assert {name.split()[0] for name in listed} == {
         *run.table("rollouts", step="profile").rollout_id
     }
+
+
+def test_a_response_in_another_tokenizers_ids_stays_out(write_config, llama, exported, tmp_path):
+    pair = {}
+    for role in ("base", "rl"):
+        pair[role] = str(shutil.copytree(llama.folder / role, tmp_path / role))
+        stored = json.loads((file := tmp_path / role / "tokenizer.json").read_text())
+        ids = stored["model"]["vocab"]
+        ids["a"], ids["b"] = ids["b"], ids["a"]
+        file.write_text(json.dumps(stored))
+    steps = [{"profile": {"pair": pair}}, "export"]
+    config = write_config(tmp_path, steps=steps, sampling={"max_new_tokens": 3})
+    run = fp.run(config, tmp_path / "run")
+    assert opened(run.folder, "Tokens").button("keep").disabled
+
+    before = exported(run)
+    choices.keep_rollout(run, run.table("rollouts", step="profile").iloc[0], True, "profile")
+    assert exported(run) == before != []
+    assert "another tokenizer" in opened(run.folder, "Export").info[0].value
