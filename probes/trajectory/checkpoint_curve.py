@@ -46,7 +46,8 @@ def follow_checkpoints(
     def both_readings(name: str) -> tuple[Reading, Reading]:
         return base_reading(), base_reading() if name == "base" else reading(name)
 
-    curve.forget_after(last.step)
+    if last.step not in curve.points:  # If the curve has later ones, the training has gone back.
+        curve.forget_after(last.step)
     for stage in stages:
         further = _accuracy(sampler, stage.name) if graded else {}
         further |= {"delta_norm": _delta_norm(workspace, stage, parts)} if parts else {}

@@ -57,11 +57,12 @@ class CurveResult(NamedTuple):
         points = self.trajectory.to_dict("records")
         first, last = points[0], points[-1]
         step, changed = last["training_step"], Estimate.of(last, "changed_share").percent()
+        at_first = f", and was {first['entropy']:.2f} at step {first['training_step']:,}"
         findings = [
             standing(last, cutoff),
             f"Every point is measured on the same {counted(last['positions'], 'token')} that the "
-            f"base wrote. Entropy there was {first['entropy']:.2f} nats at step "
-            f"{first['training_step']:,}, and is now {Estimate.of(last, 'entropy').plain()}.",
+            f"base wrote. Entropy there is {Estimate.of(last, 'entropy').plain()} nats"
+            f"{at_first if len(points) > 1 else ''}.",
         ]
         if pd.notna(last["accuracy"]):
             measure = Measure.of(self.trajectory)

@@ -85,6 +85,11 @@ def test_points_come_with_whole_checkpoints_and_never_move(
     norm = sum((after - before).square().sum().item() for before, after in pairs) ** 0.5
     assert table.delta_norm.iloc[-1] == pytest.approx(norm, rel=1e-4)
 
+    shutil.rmtree(out / "checkpoint-20")  # As a trainer does that keeps only its best.
+    between_looks(iter([None]))
+    again = fp.watch(config(), tmp_path / "run", until=15).table("trajectory")
+    pd.testing.assert_frame_equal(again, table, check_exact=True)
+
 
 def test_the_command_waits_for_verl_to_name_a_step(llama, config, between_looks, command, tmp_path):
     for step in (2, 4):
