@@ -69,9 +69,10 @@ class TrainingRun:
             self._curve = Curve(self._store, self._pair.tokenizer, texts, str(key), self._cutoff)
             self._start_record(origin, earlier)
             self._curve.forget_after(step if earlier else -1)
-            return (
-                self._add(step, started) if step not in self._curve.points else self._save(started)
-            )
+            if step not in self._curve.points:
+                return self._add(step, started)
+            self._save(started)
+        return None
 
     def add_point(self, step: int) -> Point:
         with exclusive(self._folder):
