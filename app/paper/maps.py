@@ -2,18 +2,18 @@
 
 import math
 from collections import Counter
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from ..plots.palette import GREEN, GREYS
 from .lettering import LINE, extent, printable, wrapped
 
 _HELPS, _OPPOSES, _NOT_MEASURED = GREEN, "#AA4499", "#CCCCCC"
-_MOST_HEIGHT, _NODE_WIDTH, _NODE_HEIGHT = 6.0, 0.8, 0.42
+_MOST_HEIGHT, _NODE_PITCH = 6.0, 0.22
 """In inches."""
 
 
@@ -51,49 +51,40 @@ def _stride(needed: float, room: float) -> int:
 
 
 def graph(figure: Figure, chart: dict[str, Any]) -> None:
-    """The forward pass runs upwards, since a column has more height than width."""
+    """The forward pass runs upwards, a node to a row, so that no path passes behind a node."""
     axes, width = figure.add_subplot(), figure.get_figwidth()
-    places = _places(chart["nodes"], max(1, int(width / _NODE_WIDTH) - 1))
-    top = max((y for _, y in places.values()), default=0)
-    widest = max((abs(edge["value"] or 0) for edge in chart["edges"]), default=0) or 1
-    along, drawn = np.linspace(0, 1, 25), Counter[tuple[str, str]]()
-    for edge in sorted(chart["edges"], key=lambda edge: abs(edge["value"] or 0)):
-        ends, value = (edge["sender"], edge["receiver"]), edge["value"] or 0
-        (x0, y0), (x1, y1) = (places[end] for end in ends)
-        # Paths to the logits bow to the right, and those between nodes to the left.
-        room = max(0.2, width / 2 - 0.1 - abs(x0 + x1) / 2)
-        reach = math.tanh(0.3 * (y1 - y0) + 0.2 * drawn[ends]) * room
+    nodes = sorted(chart["nodes"], key=lambda node: node["depth"])
+    heights = {node["name"]: row * _NODE_PITCH for row, node in enumerate(nodes)}
+    texts = [printable(node["name"]) + _signed(node["value"]) for node in nodes]
+    side = max((extent(text)[0] for text in texts), default=0) / 2 + 0.05
+    for node, text in zip(nodes, texts, strict=True):
+        y, colour = heights[node["name"]], _colour(node["value"])
+        axes.add_patch(Rectangle((-side, y - 0.08), 2 * side, 0.16, fc="white", ec=colour, zorder=3))
+        axes.text(0, y, text, ha="center", va="center_baseline", zorder=4)
+    edges = sorted(chart["edges"], key=lambda edge: abs(edge["value"] or 0))
+    widest = max((abs(edge["value"] or 0) for edge in edges), default=0) or 1
+    angles, drawn = np.linspace(0, np.pi, 41), Counter[tuple[str, str]]()
+    for edge in edges:
+        ends, share = (edge["sender"], edge["receiver"]), abs(edge["value"] or 0) / widest
+        start, end = (heights[name] for name in ends)
+        reach = math.tanh(0.1 + 0.5 * (end - start) + 0.3 * drawn[ends]) * (width / 2 - side - 0.1)
         drawn[ends] += 1
-        bow = 4 * reach * along * (1 - along) * (1 if ends[1] == "logits" else -1)
-        x, y, share = x0 + (x1 - x0) * along + bow, y0 + (y1 - y0) * along, abs(value) / widest
-        axes.plot(x, y, color=_colour(value), lw=0.5 + 3.5 * share, alpha=0.45 + 0.4 * share)
+        # Paths to the logits bow to the right, and those between nodes to the left.
+        x = (side + reach * np.sin(angles)) * (1 if ends[1] == "logits" else -1)
+        y = start + (end - start) * (1 - np.cos(angles)) / 2
+        axes.plot(x, y, color=_colour(edge["value"]), lw=0.5 + 3 * share, alpha=0.45 + 0.4 * share)
         if edge["label"]:
             backing = {"fc": "white", "lw": 0, "pad": 0.5}
-            label = printable(edge["label"])
-            axes.text(x[12], y[12], label, ha="center", va="center", bbox=backing)
-    for node in chart["nodes"]:
-        value = node["value"]
-        text = printable(node["name"]) + ("" if value is None else f"\n{value:+.2f}")
-        colour = GREYS[0] if value is None else _colour(value)
-        frame = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": colour}
-        axes.text(*places[node["name"]], text, ha="center", va="center", bbox=frame)
-    axes.set(xlim=(-width / 2, width / 2), ylim=(-0.2, top + 0.2))
+            axes.text(x[20], y[20], printable(edge["label"]), ha="center", va="center", bbox=backing)
+    top = max(heights.values(), default=0)
+    axes.set(xlim=(-width / 2, width / 2), ylim=(-0.12, top + 0.12))
     axes.set_axis_off()
-    figure.set_figheight(top + 0.4)
+    figure.set_figheight(top + 0.32)
 
 
-def _places(nodes: list[dict[str, Any]], most_in_row: int) -> dict[str, tuple[float, float]]:
-    """In inches from the middle of the lowest row."""
-    rows = []
-    for _, level in groupby(sorted(nodes, key=lambda n: n["depth"]), lambda n: n["depth"]):
-        names = [node["name"] for node in level]
-        rows += [names[at : at + most_in_row] for at in range(0, len(names), most_in_row)]
-    return {
-        name: ((column - (len(names) - 1) / 2) * _NODE_WIDTH, row * _NODE_HEIGHT)
-        for row, names in enumerate(rows)
-        for column, name in enumerate(names)
-    }
+def _signed(value: float | None) -> str:
+    return "" if value is None else f": {value:+.2f}".replace("-", "−")
 
 
-def _colour(value: float) -> str:
-    return _HELPS if value >= 0 else _OPPOSES
+def _colour(value: float | None) -> str:
+    return GREYS[0] if value is None else _HELPS if value >= 0 else _OPPOSES

@@ -58,6 +58,8 @@ def _pairs(run: Run, entries: Sequence[StepRecord]) -> Iterator[str]:
         groups[f"{models}, in {entry['dtype']}", problems_of(run, entry["id"])].append(entry["id"])
     for (models, problems), step_ids in groups.items():
         opening = f"In {_listed(step_ids)}, we" if len(groups) > 1 else "We"
+        if len(groups) > 1 and len(step_ids) > max(3, len(entries) / 2):
+            opening = "Except where other models or problems are named, we"
         yield f"{opening} studied {models}{problems and ', on '}{problems}"
 
 
@@ -160,12 +162,14 @@ def _stated(value: Any) -> str:
         return "yes" if value else "no"
     if isinstance(value, str) and PurePath(value).is_absolute():
         return PurePath(value).name or value
+    if isinstance(value, str) and value != value.strip():
+        return repr(value)
     return "none" if value is None else str(value)
 
 
 def _nested(value: Any) -> str:
     text = _stated(value)
-    return f"[{text}]" if isinstance(value, dict | list) and ", " in text else text
+    return f"[{text}]" if isinstance(value, dict) or (isinstance(value, list) and value[1:]) else text
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -42,9 +42,10 @@ def series_plot(figure: Figure, chart: Stored) -> None:
     draw = {"line": _lines, "bar": _bars, "histogram": _outlines}[chart["kind"]]
     marks = draw(axes, chart, places, is_sideways)
     legend = list(zip(marks, (series["name"] for series in chart["series"]), strict=True))
-    legend += _levels(axes, chart, is_sideways)
-    if len(legend) == 1 and not any(each["colour"] in MODEL_COLOURS for each in chart["series"]):
+    # A lone series needs no name, unless nothing else says which model it is.
+    if len(legend) == 1 and (chart["levels"] or chart["series"][0]["colour"] not in MODEL_COLOURS):
         legend = []
+    legend += _levels(axes, chart, is_sideways)
     if not any(np.isfinite(xs).any() for xs in places):
         axes.text(0.5, 0.5, "Nothing to show", ha="center", transform=axes.transAxes)
     _scale_y(axes, y_axis, chart)
@@ -246,4 +247,6 @@ def _percent(share: float, _: int | None = None) -> str:
 
 
 def _power_of_ten(number: float, _: int | None = None) -> str:
+    if 1e-3 <= number <= 1e4:
+        return _plain(number)
     return "10" + str(round(math.log10(number))).translate(_SUPERSCRIPTS)
