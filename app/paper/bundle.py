@@ -94,7 +94,9 @@ class Bundle:
 
         entries = self._entries(step_ids)
         responses = list(_responses(run, step_ids, rollout_ids))
-        for chart, chart_steps in () if step_ids else _main_charts(run, entries):
+        for chart, chart_steps in (
+            () if step_ids or overview.summaries(run) else _main_charts(run, entries)
+        ):
             self._add_chart(chart, chart_steps, "findings")
         for entry in entries:
             self._add_step(entry, [pair for pair in responses if pair[0].step_id == entry["id"]])

@@ -59,7 +59,9 @@ def graph(figure: Figure, chart: dict[str, Any]) -> None:
     side = max((extent(text)[0] for text in texts), default=0) / 2 + 0.05
     for node, text in zip(nodes, texts, strict=True):
         y, colour = heights[node["name"]], _colour(node["value"])
-        axes.add_patch(Rectangle((-side, y - 0.08), 2 * side, 0.16, fc="white", ec=colour, zorder=3))
+        axes.add_patch(
+            Rectangle((-side, y - 0.08), 2 * side, 0.16, fc="white", ec=colour, zorder=3)
+        )
         axes.text(0, y, text, ha="center", va="center_baseline", zorder=4)
     edges = sorted(chart["edges"], key=lambda edge: abs(edge["value"] or 0))
     widest = max((abs(edge["value"] or 0) for edge in edges), default=0) or 1
@@ -75,7 +77,9 @@ def graph(figure: Figure, chart: dict[str, Any]) -> None:
         axes.plot(x, y, color=_colour(edge["value"]), lw=0.5 + 3 * share, alpha=0.45 + 0.4 * share)
         if edge["label"]:
             backing = {"fc": "white", "lw": 0, "pad": 0.5}
-            axes.text(x[20], y[20], printable(edge["label"]), ha="center", va="center", bbox=backing)
+            axes.text(
+                x[20], y[20], printable(edge["label"]), ha="center", va="center", bbox=backing
+            )
     top = max(heights.values(), default=0)
     axes.set(xlim=(-width / 2, width / 2), ylim=(-0.12, top + 0.12))
     axes.set_axis_off()

@@ -8,14 +8,14 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from ...experiments.registry import built_in
-from ...experiments.stored import options_of
+from ...experiments.stored import entry_of, options_of
 from ...workbench.core.errors import counted
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ...workbench.storage.scope import NamedModel
 from ..views.scope import scope_of
 from .latex import escaped, sentences
-from .origin import problems_of
+from .origin import measuring, problems_of
 from .procedures import PROCEDURES, papers_of
 
 _NOT_SETTINGS = ("id", "pair", "problems", "sampling")
@@ -30,37 +30,61 @@ _CONTROLS = {
 
 def methods_latex(run: Run, entries: Sequence[StepRecord]) -> str:
     version = escaped(run.record["packages"]["forkpoint"])
-    setup = (*_pairs(run, entries), *_sampling(run, entries), _grading(run, entries))
+    # A summary's figures were measured by the steps that it speaks for.
+    sources = dict.fromkeys(name for entry in entries for name in measuring(run, entry["id"]))
+    measured = [entry_of(run, step_id) for step_id in sources]
+    entries = [*measured, *(entry for entry in entries if entry["id"] not in sources)]
+    setup = (*_pairs(run, measured), *_sampling(run, measured), _grading(run, measured))
     intervals = (
         "Intervals are 95% percentile bootstrap intervals from 2,000 resamples of whole problems, "
         "paired across models. Where every response is right, or none is, they are Wilson's or "
         "Newcombe's. Those for a single token are over its continuations"
     )
+    if any(name.endswith("_seeds") for entry in entries for name in entry["tables"]):
+        intervals += ". Where seeds are pooled, intervals also cover the variation between seeds"
     lines = [
+        r"\begin{sloppypar}",
         rf"\paragraph{{Methods.}} We used forkpoint {version}~\cite{{forkpoint}}.",
         *(escaped(sentences(part)) for part in setup if part),
         *_analyses(run, entries),
         escaped(sentences(intervals)) * any(entry["prompt"] is not None for entry in entries),
+        r"\end{sloppypar}",
     ]
-    return "\n".join(lines).strip() + "\n"
+    return "".join(f"{line}\n" for line in lines if line)
 
 
 def _pairs(run: Run, entries: Sequence[StepRecord]) -> Iterator[str]:
     """A sentence for each pair and set of problems. It names the steps if there are several."""
-    groups = defaultdict[tuple[str, str], list[str]](list)
+    groups = defaultdict[tuple[str, str, str], list[str]](list)
     for entry in entries:
         scope = scope_of(run, entry["id"])
-        models = f"the base model {_named(scope.base, entry)}"
-        if scope.rl:
-            models += f" and the trained model {_named(scope.rl, entry)}"
+        base = f"the base model {_named(scope.base, entry)}, in {entry['dtype']}"
         if scope.further_models:
-            models += ", with " + _listed([_named(each, entry) for each in scope.further_models])
-        groups[f"{models}, in {entry['dtype']}", problems_of(run, entry["id"])].append(entry["id"])
-    for (models, problems), step_ids in groups.items():
-        opening = f"In {_listed(step_ids)}, we" if len(groups) > 1 else "We"
-        if len(groups) > 1 and len(step_ids) > max(3, len(entries) / 2):
-            opening = "Except where other models or problems are named, we"
-        yield f"{opening} studied {models}{problems and ', on '}{problems}"
+            base += ", alongside " + _listed([_named(each, entry) for each in scope.further_models])
+        trained = _named(scope.rl, entry) if scope.rl else ""
+        groups[base, trained, problems_of(run, entry["id"])].append(entry["id"])
+    clauses = list(_clauses(groups))
+    for clause, step_ids in clauses:
+        if len(clauses) == 1:
+            yield f"We {clause}"
+        elif len(step_ids) > max(3, len(entries) / 2):
+            yield f"Except where other models or problems are named, we {clause}"
+        else:
+            yield f"In {_listed(step_ids)}, we {clause}"
+
+
+def _clauses(groups: dict[tuple[str, str, str], list[str]]) -> Iterator[tuple[str, list[str]]]:
+    """One stands for a whole study, in which every model met every set of problems."""
+    for base in dict.fromkeys(key[0] for key in groups):
+        cells = {key[1:]: step_ids for key, step_ids in groups.items() if key[0] == base}
+        models, sets = (list(dict.fromkeys(part)) for part in zip(*cells, strict=True))
+        studies = [([model], [problems], ids) for (model, problems), ids in cells.items()]
+        if all(models + sets) and len(cells) == len(models) * len(sets):
+            studies = [(models, sets, [name for ids in cells.values() for name in ids])]
+        for models, sets, step_ids in studies:
+            trained = f"the trained {'models' if models[1:] else 'model'} {_listed(models)}"
+            verb = f"compared {trained} with" if all(models) else "studied"
+            yield f"{verb} {base}" + f", on {_listed(sets)}" * all(sets), step_ids
 
 
 def _named(model: NamedModel, entry: StepRecord) -> str:
@@ -123,6 +147,8 @@ def _analyses(run: Run, entries: Sequence[StepRecord]) -> Iterator[str]:
             steps[_stated(settings)].append(entry["id"])
             papers += papers_of(name, settings) if name in PROCEDURES else []
         listed = "; ".join(_listed(ids) + (text and f": {text}") for text, ids in steps.items())
+        if len(steps) == 1:  # The ids of a study's many steps would only repeat its models.
+            listed = ": ".join(filter(None, (name, *steps)))
         sentence = PROCEDURES[name].sentence if name in PROCEDURES else "We ran a further analysis"
         cited = rf"~\cite{{{','.join(dict.fromkeys(papers))}}}" if papers else ""
         yield f"{escaped(sentence)}{cited} ({escaped(listed)})."
@@ -169,7 +195,9 @@ def _stated(value: Any) -> str:
 
 def _nested(value: Any) -> str:
     text = _stated(value)
-    return f"[{text}]" if isinstance(value, dict) or (isinstance(value, list) and value[1:]) else text
+    return (
+        f"[{text}]" if isinstance(value, dict) or (isinstance(value, list) and value[1:]) else text
+    )
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -130,7 +130,11 @@ PROCEDURES = {
         "method rounds gate rank learning_rate epochs",
     ),
     "compare": Procedure("We compared further models with the pair on the same problems"),
-    "summary": Procedure("We compared the trained models with the base on each set of problems"),
+    "agreement": Procedure(
+        "On the base model's responses, we measured whether two trained models change the same "
+        "top tokens in the same way, beside chance"
+    ),
+    "summary": Procedure("We gathered these results for each model and set of problems"),
 }
 # By the key of an option, or by a value that it takes.
 _BY_OPTION = {

@@ -117,7 +117,7 @@ def _cells(rows: pd.DataFrame) -> pd.DataFrame:
     }
     cells = {}
     for name in rows.columns.drop([end for pair in ends.values() for end in pair]):
-        if rows[name].isna().all() or _holds_arrays(rows[name]):
+        if _holds_arrays(rows[name]) or not any(map(_text_cell, rows[name].dropna())):
             continue
         if is_number(rows[name]):
             estimates = rows[[name, *ends.get(name, ())]].astype(float).to_numpy()

@@ -233,6 +233,15 @@ def test_every_analysis_has_a_sentence_and_every_paper_is_one_that_the_manual_na
     assert (citation["version"], citation["license"]) == (project["version"], project["license"])
 
 
+def test_a_step_that_sums_up_others_names_their_problems(stored):
+    record = json.loads(json.dumps(stored.record))
+    summary = next(entry for entry in record["steps"] if entry["name"] == "weights")
+    summary["speaks_for"] = ["profile", "own"]
+    files = Bundle(fp.Run(stored.folder, record), [summary["id"]]).files
+    for text in (files["tables/weights-weights.tex"], files["methods.tex"]):
+        assert b"6 problems of problems.jsonl and 2 problems of responses.jsonl" in text
+
+
 def test_a_file_is_replaced_only_by_force_and_bad_input_writes_nothing(stored, command, tmp_path):
     (tmp_path / "references.bib").write_text("mine")
     usual = "figures", stored.folder, "--out", tmp_path, "--step", step_of(stored, "weights")
