@@ -102,7 +102,7 @@ def _spelt(character: str, spellings: dict[str, str]) -> str:
         return spellings[character]
     if " " <= character <= "~":
         return character
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\textrm{{\{_ACCENTS[marks[0]]}{{{letter}}}}}"
     return rf"\fpchar{{{ord(character):04X}}}"

@@ -26,7 +26,7 @@ def heatmap(figure: Figure, chart: dict[str, Any]) -> None:
     axes.set_facecolor(_NOT_MEASURED)
     axes.spines[:].set_visible(True)
     edges = (np.arange(len(chart[name]) + 1) - 0.5 for name in "xy")
-    cells = axes.pcolormesh(*edges, values, cmap=scale, vmin=-most * is_signed, vmax=most)
+    cells = axes.pcolormesh(*edges, values, cmap=scale, vmin=-most if is_signed else 0, vmax=most)
 
     xs, ys = ([wrapped(label, 0.35 * width) for label in chart[name]] for name in "xy")
     x_named, y_named = (any(isinstance(label, str) for label in chart[name]) for name in "xy")

@@ -58,7 +58,7 @@ def series_plot(figure: Figure, chart: Stored) -> None:
         axes.set_ylim(len(labels) - 0.4, -0.6)
     elif is_crowded:
         every = math.ceil(len(labels) * 1.5 * LINE / (width - _MARGIN))
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        slant: Stored = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         x_axis.set_ticks(range(0, len(labels), every), labels[::every], **slant)
         below = 0.75 * widest
     elif labels:
@@ -81,13 +81,14 @@ def unshown(chart: Stored) -> str:
         return ""
     places, categories = _places(chart)
     count = sum(
-        np.sum(
+        np.count_nonzero(
             (xs <= 0) & (chart["log_x"] and not categories)
             | (_numbers(series, "y") <= 0) & bool(chart.get("log_y"))
         )
         for series, xs in zip(chart["series"], places, strict=True)
     )
-    return f"The logarithmic axis leaves out {counted(count, 'point')} at or below 0" * bool(count)
+    points = counted(int(count), "point")
+    return f"The logarithmic axis leaves out {points} at or below 0" if count else ""
 
 
 def _counted(chart: Stored) -> Stored:

@@ -90,7 +90,7 @@ def stored_table(run: Run, step_id: str, name: str) -> Table | None:
         stated = (f"{column} is {cells[column].iloc[0]}" for column in alike)
         notes.append(f"In every row, {'; '.join(stated)}")
         cells = cells.drop(columns=alike)
-    if lists := [column for column in rows if _holds_arrays(rows[column])]:
+    if lists := [column for column in rows.columns if _holds_arrays(rows[column])]:
         notes.append(f"Only the CSV file has {', '.join(lists)}")
     return Table(name, cells, rows, tuple(notes))
 
