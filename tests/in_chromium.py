@@ -4,7 +4,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-PATIENCE = 60_000
+PATIENCE = 45_000
 expect.set_options(timeout=PATIENCE)
 
 
@@ -30,3 +30,7 @@ def click_point(page, point):
     point.scroll_into_view_if_needed()
     box = point.bounding_box()
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
+
+
+def chart(page, title):
+    return page.locator("[data-testid=stColumn]", has_text=title).locator(".js-plotly-plot").first

@@ -52,6 +52,10 @@ def test_from_opening_a_run_through_a_fork_and_a_trace_to_a_dataset(rich, app, p
     press(page, "Add to dataset")
     expect(page.get_by_role("button", name="In the dataset")).to_be_visible()
     press(page, "Export")
+    expect(page).to_have_url(re.compile("page=Export"))
+    settle(page)
+    page.locator(".token-view").wait_for()
+    page.get_by_test_id("stMain").evaluate("main => main.scrollTo(0, 0)")  # A scroll shuts a list.
     page.get_by_role("combobox", name="Format").click()
     page.get_by_role("option", name="decisions").click()
     rows = page.locator(".fp-card", has_text="Rows as decisions").locator("b").inner_text()

@@ -102,6 +102,8 @@ def test_a_comparison_is_in_the_url_and_long_names_show_whole(finished, serve, p
     expect(page).to_have_url(re.compile("compared="))
     press(page, "Playground")
     expect(page).to_have_url(re.compile("page=Playground"))
+    expect(page.get_by_role("button", name="Profile")).to_be_visible()
+    settle(page)
     for come_back in (page.go_back, page.reload):
         come_back()
         expect(page.get_by_role("combobox", name="Compare")).to_have_value(other)

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-from in_chromium import click_point, settle, token
+from in_chromium import chart, click_point, settle, token
 from playwright.sync_api import expect
 
 
@@ -94,7 +94,7 @@ def test_a_click_above_a_low_bar_opens_it_and_back_and_reload_return_to_it(rich,
 
 def test_a_clicked_head_shows_its_attention_and_back_returns_to_the_one_before(visit, page):
     visit("page=Circuits&step=patch")
-    plot = page.locator(".js-plotly-plot", has_text="Effect of heads")
+    plot = chart(page, "Effect of heads")
     cells = plot.locator(".scatterlayer .point")
     for layer, head in ((1, 2), (2, 0)):
         expect(cells).to_have_count(12)

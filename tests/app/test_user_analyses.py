@@ -148,7 +148,7 @@ def test_a_link_to_a_page_that_the_run_lacks_opens_its_findings(finished):
 
 def test_two_charts_with_one_title_are_both_shown(run, tmp_path):
     assert chart_titles(opened(run.folder, "Shapes")) == ["Twice", "Twice"]
-    assert report_of(run, tmp_path).count('"text":"Twice"') == 2
+    assert report_of(run, tmp_path).count("fp-title'>Twice<") == 2
     assert list(fp.figures(run, "shapes")) == ["Twice", "Twice (2)"]
     assert {"shapes: Twice", "shapes: Twice (2)"} <= fp.figures(run).keys()
 
