@@ -32,5 +32,5 @@ def click_point(page, point):
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, delay=100)
 
 
-def chart(page, title):
+def plot_of(page, title):
     return page.locator("[data-testid=stColumn]", has_text=title).locator(".js-plotly-plot").first

@@ -25,6 +25,8 @@ def show_tokens(run: Run) -> None:
     with st.sidebar:
         profile = profiled(run, address.pick("Profile", ids, "profile") if ids[1:] else ids[0])
         rollout_ids = token_filters.filtered(profile)
+    if (linked := address.get("profile")) not in (None, profile.step_id):
+        st.warning(plain(f"This run has no profile '{linked}'. This is '{profile.step_id}'."))
     if (linked := address.get("response")) in profile.index.index and linked not in rollout_ids:
         rollout_ids.insert(0, str(linked))
     if not rollout_ids:

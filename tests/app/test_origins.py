@@ -142,3 +142,9 @@ def test_an_arm_that_replaced_nothing_does_not_lead_although_the_others_do_harm(
         for moved, share in ((0, 0), (-0.1, 0.1), (-0.2, 0.2))
     )
     assert leading_arm([idle, worse, bad]) is bad
+
+
+def test_a_link_to_what_is_gone_says_so(two_models):
+    for page, key in (("Tokens", "profile"), ("Cross-sampling", "control")):
+        app = opened(two_models.folder, page, **{key: "gone"})
+        assert any(f"no {key}" in warning.value for warning in app.warning)

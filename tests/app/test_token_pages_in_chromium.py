@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import numpy as np
 import pytest
-from in_chromium import chart, click_point, settle, token
+from in_chromium import click_point, plot_of, settle, token
 from playwright.sync_api import expect
 
 
@@ -62,7 +62,7 @@ def test_a_click_above_a_low_bar_opens_it_and_back_and_reload_return_to_it(rich,
 
     def click_high_above(series, point):
         settle(page)
-        plot = page.locator(".js-plotly-plot", has_text=chart["title"])
+        plot = plot_of(page, chart["title"])
         area = plot.locator(".nsewdrag").first.bounding_box()
         bar = plot.locator(".xy .barlayer .trace").nth(series).locator(".point").nth(point)
         box = bar.bounding_box()
@@ -94,7 +94,7 @@ def test_a_click_above_a_low_bar_opens_it_and_back_and_reload_return_to_it(rich,
 
 def test_a_clicked_head_shows_its_attention_and_back_returns_to_the_one_before(visit, page):
     visit("page=Circuits&step=patch")
-    plot = chart(page, "Effect of heads")
+    plot = plot_of(page, "Effect of heads")
     cells = plot.locator(".scatterlayer .point")
     for layer, head in ((1, 2), (2, 0)):
         expect(cells).to_have_count(12)
