@@ -57,14 +57,14 @@ def sentence(row: Row) -> str:
     name = f"'{row['model']}'"
     if "models" in row:
         name += f" (the mean of {len(row['models'])} seeds, whose spread is in the intervals)"
-    measure = Measure.of(row["outcome"])
-    clauses = []
+    measure = Measure(row["outcome"] == "reward")
+    level = "no graded response"
     if pd.notna(row["accuracy"]):
-        clauses.append(f"has {measure.name} {measure.level(figure_of(row, 'accuracy'))}")
+        level = f"{measure.name} {measure.level(figure_of(row, 'accuracy'))}"
     if pd.notna(row["gain"]):
         gain, base = measure.difference(figure_of(row, "gain")), measure.value(row["base_accuracy"])
-        clauses[-1] += f", which is {gain} over the base's {base}"
-    text = f"On {row['setting']}, {name} {''.join(clauses) or 'has no graded response'}."
+        level += f", which is {gain} over the base's {base}"
+    text = f"On {row['setting']}, {name} has {level}."
     if pd.notna(row["changed_share"]):
         text += f" It changed {figure_of(row, 'changed_share').percent()} of tokens."
     if pd.notna(row["recovery"]):
