@@ -102,10 +102,13 @@ def _estimate(column: str, seeds: Sequence[Measured]) -> Estimate:
     # A seed with no clear gain has no recovery, and the others must not stand in for it.
     if len(each) == 1 or any(np.isnan(estimate.value) for estimate in each):
         return each[0] if len(each) == 1 else UNDEFINED
-    return pooled(
+    estimate = pooled(
         lambda rows: statistic(*(rows[rows.part == part] for part in needed)),
         [seed.rows for seed in seeds],
     )
+    is_accuracy = column.endswith("accuracy") and not Measure.of(seeds[0].parts["rl"]).is_reward
+    is_share = is_accuracy or column == "changed_share"
+    return Estimate(*np.clip(estimate, 0, 1)) if is_share else estimate
 
 
 def _distinct(texts: Any) -> str | None:

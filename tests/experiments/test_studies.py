@@ -66,6 +66,7 @@ def test_pooled_seeds_have_students_interval_on_top_of_the_problems(study):
     half = stats.t.ppf(0.975, 1) * stats.sem(gains)
     assert row.model == "pooled" and row.gain == pytest.approx(gains.mean())
     assert half < row.gain_high - row.gain < half + 0.15
+    assert 0 <= row.low < row.accuracy < row.high <= 1
 
 
 def test_every_view_names_every_model(study, command, tmp_path):
