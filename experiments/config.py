@@ -158,7 +158,8 @@ def parse_experiment(
     settings = settings.model_copy(update={"models": models})
     parsed = [_step(entry, settings, folder, unloaded) for entry in entries_of(raw)]
     if settings.for_each:
-        settings, parsed = _study(settings.for_each, settings, parsed)
+        with_own_model = [entry.options["id"] for entry in entries_of(raw) if _names_rl(entry)]
+        settings, parsed = _study(settings.for_each, settings, parsed, with_own_model)
     parsed = [step if step._uses_rl else _without_rl(step, settings) for step in parsed]
     trainings = {step.id for step in parsed if step.adapter_folder}
     steps, trained = [], list[str]()
@@ -175,8 +176,14 @@ def parse_experiment(
     return settings.model_copy(update={"steps": tuple(steps)})
 
 
+def _names_rl(entry: StepEntry) -> bool:
+    """Once parsed, a step that names the config's own `pair.rl` is like one that inherits it."""
+    pair = entry.options.get("pair")
+    return isinstance(pair, dict) and "rl" in pair
+
+
 def _study(
-    for_each: ForEach, settings: Experiment, steps: list[Analysis]
+    for_each: ForEach, settings: Experiment, steps: list[Analysis], with_own_model: list[str]
 ) -> tuple[Experiment, list[Analysis]]:
     """The steps for each model and set, and then the two that hold the models together."""
     if settings.rollouts:
@@ -191,13 +198,17 @@ def _study(
     closing = [step for step in steps if type(step) is summary] or [summary.of(id="summary")]
     steps = [step for step in steps if type(step) is not summary]
     if len(models) > 1 and settings.problems and agreement not in map(type, steps):
-        steps.append(agreement.of(id="agreement", models=list(models)))
+        steps.append(agreement.of(id="agreement"))
+    if len(models) > 1:  # Its own default would bring in models that the study leaves out.
+        steps = [s.in_config([], list(models)) if type(s) is agreement else s for s in steps]
     if users := [step.id for step in steps if isinstance(step, Unloaded)]:
         raise InputError(
             f"The app cannot apply `for_each` to your own analysis '{users[0]}'. Start this config "
             "with `forkpoint run`."
         )
-    steps = repeated([*steps, *closing], settings.pair, settings.problems, models, sets)
+    steps = repeated(
+        [*steps, *closing], settings.pair, settings.problems, models, sets, with_own_model
+    )
     return settings.model_copy(update={"models": named, "for_each": None}), steps
 
 

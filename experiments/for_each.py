@@ -4,7 +4,7 @@ It is a short spelling. The run stores the steps that it stands for.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby, product
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -75,6 +75,7 @@ def repeated(
     problems: ProblemSource | None,
     models: dict[str, ModelSpec],
     sets: Sequence[str],
+    with_own_model: Collection[str],
 ) -> list[Analysis]:
     """Each model has its turn at a stretch of steps, so that it is loaded once."""
 
@@ -84,7 +85,7 @@ def repeated(
         return (has_them and "problems" in step._repeats_for() and sets) or [None]
 
     def is_for_each_model(step: Analysis) -> bool:
-        has_its_own = step.pair is not None and step.pair.rl != pair.rl
+        has_its_own = step.id in with_own_model or (step.pair and step.pair.rl != pair.rl)
         return bool(models) and "models" in step._repeats_for() and not has_its_own
 
     copies = []

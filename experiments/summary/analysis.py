@@ -13,7 +13,7 @@ from ...workbench.findings.outcome import Outcome
 from ...workbench.storage.run import RECORD, Run
 from ...workbench.storage.scope import scopes
 from . import findings
-from .measured import gather
+from .measured import gather, second_names
 from .tables import SUMMARY, SUMMARY_SEEDS, seeds_table, summary_table
 
 if TYPE_CHECKING:
@@ -73,6 +73,10 @@ class Summary(Analysis):
         return Outcome(
             findings=[
                 *(findings.sentence(row) for each in rows.values() for row in each),
+                *(
+                    f"'{name}' has the same weights as '{first}', so it has no rows of its own."
+                    for name, first in second_names(run, entries).items()
+                ),
                 *findings.what_is_missing(shown[SUMMARY]),
             ],
             takeaway=takeaway,

@@ -45,12 +45,14 @@ def takeaways(table: pd.DataFrame) -> list[str]:
 
 
 def _level(row: Row, measure: Measure) -> str:
-    if pd.isna(row["accuracy"]):
-        return f"'{row['model']}' has no graded response"
-    text = f"'{row['model']}' scores {measure.value(row['accuracy'])}"
+    clauses = []
+    if pd.notna(row["accuracy"]):
+        clauses.append(f"scores {measure.value(row['accuracy'])}")
     if pd.notna(row["gain"]):
-        text += f", {measure.difference(figure_of(row, 'gain'))} over the base"
-    return text
+        clauses[0] += f", {measure.difference(figure_of(row, 'gain'))} over the base"
+    elif pd.notna(row["changed_share"]):
+        clauses.append(f"changed {row['changed_share']:.1%} of tokens")
+    return f"'{row['model']}' {' and '.join(clauses) or 'has no graded response'}"
 
 
 def sentence(row: Row) -> str:
@@ -82,11 +84,15 @@ def sentence(row: Row) -> str:
 
 def what_is_missing(table: pd.DataFrame) -> Iterator[str]:
     for column, step, what in (
-        ("gate", "cross_sample", "recovery"),
-        ("changed_by", "profile", "changed share"),
+        ("gate", "forward `cross_sample`", "recovery"),
+        ("changed_by", "`profile`", "changed share"),
     ):
         if count := int(table[column].isna().sum()):
-            yield f"{count:,} of the {len(table):,} rows have no {what}. A `{step}` step gives it."
+            alike = " with the same problems and sampling" if count < len(table) else ""
+            yield (
+                f"{count:,} of the {len(table):,} rows have no {what}. "
+                f"A {step} step{alike} gives it."
+            )
 
 
 def detail(table: pd.DataFrame, title: str) -> Detail:

@@ -39,6 +39,11 @@ class Measured:
         return _setting(self.scope)
 
     @property
+    def responses(self) -> pd.DataFrame:
+        """The model's own, or the base's if it has only read those."""
+        return self.parts["rl" if "rl" in self.parts else "base"]
+
+    @property
     def rows(self) -> pd.DataFrame:
         """All its parts as one frame, so that seeds can be put together."""
         parts = (rows.assign(part=name) for name, rows in self.parts.items())
@@ -51,7 +56,8 @@ def gather(run: Run, entries: Sequence[StepRecord]) -> list[Measured]:
     options = {keys["id"]: keys for step in run.record["config"]["steps"] for keys in step.values()}
     entries = list(_built_in(run, entries))
     for entry in entries:
-        if (scope := by_step[entry["id"]]).rl and options[entry["id"]].get("policy") != "base":
+        has_model = entry["name"] == "profile" or options[entry["id"]].get("policy") != "base"
+        if (scope := by_step[entry["id"]]).rl and has_model:
             gathered.setdefault((scope.rl, _setting(scope)), Measured(scope))
     for entry in sorted(entries, key=lambda entry: _KINDS.index(entry["name"])):
         scope = by_step[entry["id"]]
@@ -59,6 +65,20 @@ def gather(run: Run, entries: Sequence[StepRecord]) -> list[Measured]:
             if measured.setting == _setting(scope) and scope.rl in (None, measured.scope.rl):
                 _add(measured, run, entry, options[entry["id"]])
     return list(gathered.values())
+
+
+def second_names(run: Run, entries: Sequence[StepRecord]) -> dict[str, str]:
+    """Names in `models` whose weights go by another name in the run, each with that name."""
+    config, by_step, names = run.record["config"], scopes(run.record), dict[str, str]()
+    options = {keys["id"]: keys for step in config["steps"] for keys in step.values()}
+    for entry in _built_in(run, entries):
+        rl = (options[entry["id"]].get("pair") or config["pair"])["rl"]
+        if rl and (known := by_step[entry["id"]].rl):
+            for name, model in config["models"].items():
+                is_named = model == rl or (name == rl["path"] and not rl["edit"])
+                if is_named and name != known.name:
+                    names[name] = known.name
+    return names
 
 
 def _built_in(run: Run, entries: Sequence[StepRecord]) -> Iterator[StepRecord]:

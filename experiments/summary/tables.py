@@ -74,7 +74,7 @@ def seeds_table(measured: Sequence[Measured], seeds: Mapping[str, Sequence[str]]
 
 
 def _row(name: str, seeds: Sequence[Measured]) -> dict[str, Any]:
-    scope, responses = seeds[0].scope, seeds[0].parts["rl"]
+    scope, responses = seeds[0].scope, seeds[0].responses
     arms = [leading_arm(seed.arms) for seed in seeds if seed.arms]
     row: dict[str, Any] = {
         "model": name,
@@ -106,7 +106,7 @@ def _estimate(column: str, seeds: Sequence[Measured]) -> Estimate:
         lambda rows: statistic(*(rows[rows.part == part] for part in needed)),
         [seed.rows for seed in seeds],
     )
-    is_accuracy = column.endswith("accuracy") and not Measure.of(seeds[0].parts["rl"]).is_reward
+    is_accuracy = column.endswith("accuracy") and not Measure.of(seeds[0].responses).is_reward
     is_share = is_accuracy or column == "changed_share"
     return Estimate(*np.clip(estimate, 0, 1)) if is_share else estimate
 

@@ -50,7 +50,7 @@ def test_a_row_is_that_of_a_run_of_the_pair_alone(study, tmp_path):
     [row] = run.table("summary").to_dict("records")
     expected = study.table("summary", where={"model": "DAPO", "problems": "more"}).iloc[0]
     assert row["model"] == "DAPO" and row["gain"] == expected.gain and pd.isna(row["recovery"])
-    assert "A `cross_sample` step gives it" in " ".join(run.steps[1]["findings"])
+    assert "A forward `cross_sample` step gives it" in " ".join(run.steps[1]["findings"])
 
 
 def test_the_base_samples_each_problem_once(study):
@@ -114,6 +114,29 @@ def test_steps_repeat_only_for_what_they_depend_on(study):
         "agreement-more",
         "summary",
     ]
+
+
+def test_a_step_keeps_the_model_that_it_names_and_agreement_takes_those_chosen(study):
+    steps = [{"profile": {"pair": {"rl": "grpo"}}}, {"agreement": {"responses": 8}}]
+    changes = {"steps": steps, "for_each": {"models": ["DAPO", "again"]}}
+    profile, agreement, _ = load_experiment(config_of(study), changes).steps
+    assert profile.id == "profile" and profile.pair.rl.path.endswith("grpo")
+    assert agreement.models == ("DAPO", "again")
+
+
+def test_profiles_of_the_bases_text_have_rows_and_a_second_name_is_explained(study, tmp_path):
+    profile = {"policy": "base", "cutoff": 0.01}
+    changes = {
+        "models": {"DAPO": "dapo", "twin": "dapo"},
+        "problems": {"path": "sums.jsonl", "limit": 2},
+        "for_each": None,
+        "steps": [{"profile": profile | {"pair": {"rl": "dapo"}}}, "summary"],
+    }
+    run = fp.run(config_of(study), tmp_path, changes)
+    [row] = run.table("summary").to_dict("records")
+    assert row["changed_share"] == run.steps[0]["summary"]["changed_share"]["value"] > 0
+    assert f"'{row['model']}' changed {row['changed_share']:.1%} of tokens" in run.headline
+    assert "has the same weights as" in " ".join(run.steps[1]["findings"])
 
 
 @pytest.mark.parametrize(
