@@ -155,7 +155,7 @@ def charts(table: pd.DataFrame, measured: Sequence[Measured]) -> Iterator[Chart]
         yield Chart(title, "bar", "problems", measure.name, series, measure.percent())
     if table.changed_share.notna().any():
         series = by_model("changed_share")
-        note = "; ".join(table.changed_by.dropna().unique())
+        note = "Changed: " + "; ".join(table.changed_by.dropna().unique())
         yield Chart("Tokens changed", "bar", "problems", "share of tokens", series, "y", note=note)
     for setting, rows in table.groupby("setting", sort=False):
         if rows.recovery.notna().any():
@@ -169,7 +169,7 @@ def _recovery_chart(setting: str, rows: pd.DataFrame) -> Chart:
     series = [Series.of("by the gate", rows, "model", "recovery", "recovery_")]
     if rows.control.notna().any():
         series.append(Series.of("control", rows, "model", "control", "control_", is_control=True))
-    note = "; ".join(rows.gate.dropna().unique())
+    note = "Gate: " + "; ".join(rows.gate.dropna().unique())
     return Chart(f"Recovery on {setting}", "bar", "model", "gain recovered", series, "y", note=note)
 
 
