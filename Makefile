@@ -18,18 +18,22 @@ LOWEST := .venv-torch-$(TORCH)
 # Many container images set this. The install compiles nothing, so each process would compile torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-slow test-lowest lint browser llama-server bench screenshots server-check vllm verl-check verl gpu-check gpu-wheels reference
+.PHONY: demo quick test pytest test-slow test-lowest lint browser llama-server bench screenshots server-check vllm verl-check verl gpu-check gpu-wheels reference
 
 demo: $(READY)
 	$(BIN)/forkpoint demo
 
 # These tests expect a CPU. `make gpu-check` runs those for a GPU.
-test test-slow test-lowest quick: export CUDA_VISIBLE_DEVICES =
+test pytest test-slow test-lowest quick: export CUDA_VISIBLE_DEVICES =
 
 # Most tests run tiny models, which a second thread does not speed up.
 test:
-	$(MAKE) --jobs 3 lint browser llama-server
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(MAKE) --jobs 3 $(READY) browser llama-server
+	$(MAKE) --jobs 2 lint pytest
+
+# A third worker fills the time in which the others wait for a browser or a server.
+pytest: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --durations 30 --dist loadfile --no-loadscope-reorder -m "not slow"
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -179,7 +179,7 @@ def test_no_text_overlaps_or_is_cut_off_in_a_narrow_window(app, page):
         fit(page, 900)
         assert layout_faults(page) == [], query
     page.add_style_tag(
-        content=".fp-findings { margin-top: -2.5rem } .fp-title { width: 2em; "
+        content=".fp-findings li { position: absolute } .fp-title { width: 2em; "
         "overflow: hidden; white-space: nowrap }"
     )
     assert {fault.split(":")[0] for fault in layout_faults(page)} == {"overlap", "cut off"}
