@@ -23,5 +23,5 @@ def test_the_notebook_goes_from_two_models_to_an_export(tmp_path):
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
 
     shown = json.dumps([cell.get("outputs") for cell in notebook.cells])
-    assert all(part in shown for part in ("<iframe", "digits", "continued_by"))
+    assert all(part in shown for part in ("<iframe", "digits", "follow_through"))
     assert "decision_positions" in (tmp_path / "corrections.json").read_text()

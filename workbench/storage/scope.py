@@ -116,6 +116,7 @@ def _name_in_config(rl: Mapping[str, Any], models: Mapping[str, Any]) -> str:
 def _problem_names(record: RunRecord, options: Mapping[str, Any]) -> dict[str, str]:
     """By step, for those that have problems."""
     entries = [entry for entry in record["steps"] if entry["prompt"] is not None]
+    entries.sort(key=lambda entry: bool(entry["adapter"]))  # A training keeps only a part of them.
     sources = {e["id"]: _sources(record["config"], options[e["id"]], e) for e in entries}
     paths = short_paths(_place(source) for each in sources.values() for source in each)
 
