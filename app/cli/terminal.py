@@ -79,7 +79,7 @@ def print_findings(run: Run) -> None:
         for detail in step["details"]:
             console.print()
             say(visible(detail["title"]), "bold", "    ")
-            console.print(Padding.indent(_as_table(detail), 4))
+            _print_whole(_as_table(detail), console.width, indent=4)
             if detail["note"]:
                 say(visible(detail["note"]), "dim", "    ")
     console.print()
@@ -119,6 +119,16 @@ def _as_table(detail: dict[str, Any]) -> Table:
     for row in detail["rows"]:
         table.add_row(*map(visible, row))
     return table
+
+
+def _print_whole(table: Table, width: int, indent: int) -> None:
+    """A table that cannot fit runs past the edge, since cropping would cut its figures."""
+    console = _console()
+    least = indent + sum((column.min_width or 0) + 2 for column in table.columns)
+    if least > width - _NARROWEST_HEADING:
+        width = max(width, indent + sum((column.max_width or 0) + 2 for column in table.columns))
+    console.width = width
+    console.print(Padding.indent(table, indent))
 
 
 def running(progress: dict[str, Any]) -> str:

@@ -189,3 +189,10 @@ def test_models_that_flip_close_calls_independently_agree_only_by_chance(seed):
     assert row["same_token_chance"] == pytest.approx(0.7**2 + 0.2**2 + 0.1**2, abs=0.02)
     related = overlap(base, first, np.where(rng.random(size) < 0.3, first, second))
     assert related["same_place_lead_low"] > 0.1 and related["same_token_lead_low"] > 0.1
+
+
+def test_a_narrow_terminal_cuts_no_figure_of_a_wide_table(study, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "70")
+    shown = command("show", study.folder).out
+    details = [detail for entry in study.record["steps"][-3:] for detail in entry["details"]]
+    assert all(cell in shown for detail in details for row in detail["rows"] for cell in row)
