@@ -81,7 +81,8 @@ def draw(chart: dict[str, Any]) -> go.Figure:
         "y": 1 - 24 / height,
     }
     below = {"yref": "container", "y": 0}
-    return figure.update_layout(title=title, height=height, margin_t=_TITLE_HEIGHT, legend=below)
+    sizes = {"height": height, "margin_t": _TITLE_HEIGHT}
+    return figure.update_layout(title=title, legend=below, plot_bgcolor="white", **sizes)
 
 
 def draw_untitled(chart: dict[str, Any]) -> go.Figure:

@@ -93,6 +93,8 @@ def heatmap(chart: dict[str, Any]) -> go.Figure:
 def _ticks(values: list[Any]) -> dict[str, Any]:
     if any(isinstance(value, str) for value in values):
         return {"type": "category", "dtick": 1 + len(values) // 48, "tickfont_size": 10}
+    if len(values) <= 16:  # There may be gaps between them, as between chosen layers.
+        return {"tickvals": values}
     return {"dtick": 1 + (max(values) - min(values)) // 16}
 
 
