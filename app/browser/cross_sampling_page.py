@@ -79,8 +79,8 @@ def _pick_policy(run: Run, step_id: str) -> Row:
         policy = address.pick("Gate", list(arms), "arm", sweeps.arm_names(arms).__getitem__)
     gated, controls = arms[policy]
     rows = {"none": gated} | {control["control_kind"]: control for control in controls}
-    if (linked := address.get("control")) not in (None, *rows):
-        st.warning(plain(f"This gate has no control '{linked}'. This is the gate itself."))
+    if (asked := address.get("control")) not in (None, *rows):
+        st.warning(plain(f"This gate has no control '{asked}'. This is the gate itself."))
     names = {kind: f"Control: {name.lower()}" for kind, name in CONTROL_LABELS.items()}
     with second:
         kind = address.pick(

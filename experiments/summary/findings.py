@@ -45,7 +45,7 @@ def takeaways(table: pd.DataFrame) -> list[str]:
 
 
 def _level(row: Row, measure: Measure) -> str:
-    clauses = []
+    clauses: list[str] = []
     if pd.notna(row["accuracy"]):
         clauses.append(f"scores {measure.value(row['accuracy'])}")
     if pd.notna(row["gain"]):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import tiny
-from in_chromium import PATIENCE
+from in_chromium import PATIENCE, settle
 
 import forkpoint as fp
 from benchmarks import serving
@@ -133,5 +133,14 @@ def page(browser):
             lambda r: re.match(r"(?!http://127\.0\.0\.1)http", r.url) and faults.append(r),
         )
         tab.set_default_timeout(PATIENCE)
+        go_back = tab.go_back
+
+        def back_once_drawn():
+            """The URL moves first, and a page that is half drawn still holds its old widgets."""
+            settle(tab)
+            tab.wait_for_timeout(500)
+            return go_back()
+
+        tab.go_back = back_once_drawn
         yield tab
         assert not faults and tab.evaluate("window.hacked") is None

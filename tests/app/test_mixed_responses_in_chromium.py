@@ -68,6 +68,7 @@ def test_the_url_holds_the_place_and_the_control_keeps_the_problem(sweep, serve,
     page.get_by_role("main").get_by_text("back", exact=True).click()
     expect(page).to_have_url(re.compile("step=back"))
     assert in_url(page)["arm"] == "rl+base[js>0.69]" and "turn" not in in_url(page)
+    expect(page.get_by_role("textbox", name="Problem")).to_have_value("")
     page.go_back()
     expect_place("wrong", control)
 

@@ -1,5 +1,6 @@
 """The playground under AppTest. Jobs run in this process."""
 
+import copy
 import shutil
 
 import pytest
@@ -110,7 +111,7 @@ def test_a_browser_that_lags_does_not_bring_back_the_earlier_result(app):
 def test_a_chat_turn_is_offered_only_with_a_chat_template(app, llama, write_config, tmp_path):
     sent = field(app, "Sent")
     assert "As a chat turn" not in sent.options and "chat template" in sent.help
-    tokenizer = tiny.tokenizer()
+    tokenizer = copy.deepcopy(tiny.tokenizer())
     tokenizer.chat_template = "{{ messages[0].content }}:"
     rl = tiny.save(llama.rl, tmp_path / "rl", tokenizer)
     pair = {"base": str(llama.folder / "base"), "rl": str(rl)}

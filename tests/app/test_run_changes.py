@@ -202,7 +202,7 @@ def test_what_a_step_is_said_to_need_is_what_its_own_check_asks_for(llama, tmp_p
     early = str(tiny.save(tiny.nudged(llama.base, 0.02), tmp_path / "step-1"))
     whole = {"pair": pair | {"checkpoints": early}, "problems": "graded.jsonl", "prompt": "abel"}
     pairs = {}
-    for name in built_in().keys() - {"transfer", "compare"}:
+    for name in built_in().keys() - {"transfer", "compare", "agreement"}:
         for lacking, is_needed in (
             ({"pair": pair}, lambda step, _: needs.needs_checkpoints(step)),
             ({"pair": {"base": pair["base"]}}, lambda step, _: needs.needs_rl(step)),

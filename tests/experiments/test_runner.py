@@ -110,6 +110,7 @@ def test_a_changed_config_recomputes_only_what_changed(copied):
         "corrections",
         "gate_shares",
         "first_costs",
+        "problem_columns",
     }
 
 

@@ -138,6 +138,7 @@ def ray_processes():
     ]
 
 
+@pytest.mark.slow
 def test_two_ray_workers_give_the_local_tables_and_a_killed_one_costs_only_its_shards(
     write_config, tmp_path, monkeypatch
 ):

@@ -109,7 +109,7 @@ def _models(record: RunRecord, options: Mapping[str, Any]) -> dict[str, NamedMod
 def _name_in_config(rl: Mapping[str, Any], models: Mapping[str, Any]) -> str:
     """A step may give a model's name as its path, or spell the same model out."""
     keys = ("path", "revision", "subfolder", "edit")
-    alike = (name for name, model in models.items() if all(model[k] == rl[k] for k in keys))
+    alike = (name for name, model in models.items() if all(model.get(k) == rl[k] for k in keys))
     return next(alike, "" if rl["edit"] else rl["path"])
 
 
