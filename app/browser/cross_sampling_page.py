@@ -54,18 +54,18 @@ def _show_responses(run: Run, step_id: str) -> None:
     row = _pick_policy(run, step_id)
     policy = row["policy"]
     every = sweeps.responses_of(run, step_id, policy)
-    found = _filter(every, policy)
+    matching = _filter(every, policy)
     # A response that was chosen stays through a change of policy, whatever it becomes there.
     chosen = address.get("mixed")
     if chosen is not None and chosen not in every.index:
         st.warning(plain(f"The step '{step_id}' has no response '{chosen}'."))
         chosen = None
-    if chosen is None and found.empty:
+    if chosen is None and matching.empty:
         st.info("No response passes these filters.")
         return
-    chosen = chosen or found.index[0]
+    chosen = chosen or matching.index[0]
     address.fill("mixed", chosen)
-    _pick_response(every, found.index.tolist(), chosen, Measure.of(listed(run, step_id)))
+    _pick_response(every, matching.index.tolist(), chosen, Measure.of(listed(run, step_id)))
     problem_id, sample_index = every.loc[chosen, ["problem_id", "sample_index"]]
     st.html(switches.three_ways(run, step_id, policy, problem_id, sample_index))
     st.html(f"<script>{asset('marks.js')}</script>", unsafe_allow_javascript=True)
@@ -117,18 +117,18 @@ def _filter(rows: pd.DataFrame, policy: str) -> pd.DataFrame:
         )
 
 
-def _pick_response(every: pd.DataFrame, found: list[str], chosen: str, measure: Measure) -> None:
-    """The list holds the stretch of `found` in which the chosen one lies."""
-    if chosen not in found:
+def _pick_response(every: pd.DataFrame, matching: list[str], chosen: str, measure: Measure) -> None:
+    """The list holds the stretch of `matching` in which the chosen one lies."""
+    if chosen not in matching:
         st.html(markup.note(f"Under this policy, {chosen} does not pass the filters."))
-        found = [chosen, *found]
-    at = found.index(chosen)
+        matching = [chosen, *matching]
+    at = matching.index(chosen)
     start = at - at % parts.MOST_LISTED
     names = {
         name: f"{name} · base {verdict(row['base'], measure)}, "
         f"mixed {verdict(row['mixed'], measure)}, RL {verdict(row['rl'], measure)} · "
         f"{shortened(row['question'])}"
-        for name, row in every.loc[found[start : start + parts.MOST_LISTED]]
+        for name, row in every.loc[matching[start : start + parts.MOST_LISTED]]
         .to_dict("index")
         .items()
     }
@@ -140,11 +140,12 @@ def _pick_response(every: pd.DataFrame, found: list[str], chosen: str, measure: 
                 text,
                 key=f"mixed/{text}",
                 on_click=address.go,
-                kwargs={"mixed": found[(at + way) % len(found)]},
-                disabled=len(found) == 1,
+                kwargs={"mixed": matching[(at + way) % len(matching)]},
+                disabled=len(matching) == 1,
             )
-    if len(names) < len(found):
+    if len(names) < len(matching):
         st.caption(
-            f"The list holds {start + 1:,} to {start + len(names):,} of {len(found):,} responses. "
+            f"The list holds {start + 1:,} to {start + len(names):,} of {len(matching):,} "
+            "responses. "
             "The filters reach any of them, and Previous and Next go past its ends."
         )

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, NullLocator
 
 from ...workbench.core.errors import InputError, counted
-from ..plots.palette import GREYS, MODEL_COLOURS, SERIES_COLOURS
+from ..plots.palette import BARS_WIDTH, GREYS, MODEL_COLOURS, SERIES_COLOURS
 from .lettering import LINE, extent, wrapped
 
 Stored = dict[str, Any]
@@ -23,7 +23,7 @@ _MARKERS = "osD^vPX*"
 _LEVEL_DASHES = (":", "-.", (0, (5, 2, 1, 2, 1, 2)))
 _PLOT_HEIGHT, _MARGIN = 1.5, 0.6
 """In inches. The margin holds the y axis's numbers and title."""
-_BARS_WIDTH, _MOST_WHOLE_STEPS, _MOST_BINS = 0.8, 200, 40
+_MOST_WHOLE_STEPS, _MOST_BINS = 200, 40
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -151,9 +151,9 @@ def _lines(axes: Axes, chart: Stored, places: list[np.ndarray], _: bool) -> list
 
 def _bars(axes: Axes, chart: Stored, places: list[np.ndarray], is_sideways: bool) -> list[Artist]:
     bars, intervals = (axes.barh, axes.hlines) if is_sideways else (axes.bar, axes.vlines)
-    marks, width = list[Artist](), _BARS_WIDTH / max(1, len(places))
+    marks, width = list[Artist](), BARS_WIDTH / max(1, len(places))
     for number, (series, colour) in enumerate(zip(chart["series"], _colours(chart), strict=True)):
-        xs, ys = places[number] + width * (number + 0.5) - _BARS_WIDTH / 2, _numbers(series, "y")
+        xs, ys = places[number] + width * (number + 0.5) - BARS_WIDTH / 2, _numbers(series, "y")
         known = np.isfinite(xs) & np.isfinite(ys)
         bars(xs[known], ys[known], width, color=colour, lw=0)
         if series["low"] is not None:

@@ -8,3 +8,5 @@ GREEN, PURPLE, YELLOW = "#009E73", "#CC79A7", "#D4B800"
 SERIES_COLOURS = (GREEN, PURPLE, YELLOW, "#8F7EE5", "#6B8E23", "#A6761D")
 GREYS = ("#858585", "#B0B0B0")
 GRID = "rgba(133,133,133,0.18)"
+BARS_WIDTH = 0.8
+"""The share of a category that its group of bars takes, which is also Plotly's own."""

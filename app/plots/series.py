@@ -7,11 +7,10 @@ import numpy as np
 import plotly.graph_objects as go
 
 from ...workbench.core.errors import InputError
-from .palette import GREYS, MODEL_COLOURS, SERIES_COLOURS
+from .palette import BARS_WIDTH, GREYS, MODEL_COLOURS, SERIES_COLOURS
 from .text import labels, literal
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
-_BARS_WIDTH = 0.8
 
 
 def series_plot(chart: dict[str, Any]) -> go.Figure:
@@ -24,9 +23,9 @@ def series_plot(chart: dict[str, Any]) -> go.Figure:
     _add_levels(figure, chart)
     xs = [x for series in chart["series"] for x in series["x"] if x is not None]
     if _are_counts(chart, xs):  # Plotly would widen the bars to fill the gaps between them.
-        width = _BARS_WIDTH / len(figure.data)
+        width = BARS_WIDTH / len(figure.data)
         for number, bars in enumerate(figure.data):
-            bars.update(width=width, offset=number * width - _BARS_WIDTH / 2)
+            bars.update(width=width, offset=number * width - BARS_WIDTH / 2)
     if not xs:
         figure.add_annotation(text="Nothing to show", showarrow=False, xref="paper", yref="paper")
     if chart.get("log_y"):

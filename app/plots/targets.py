@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 import plotly.graph_objects as go
 
 from .maps import cells, clickable
-from .palette import GREYS
+from .palette import BARS_WIDTH, GREYS
 from .text import literal
 
 _CLEAR, _CHOSEN = "rgba(0,0,0,0)", "rgba(133,133,133,0.25)"
-_BARS_WIDTH = 0.8
-"""Plotly's share of a category for its group of bars."""
 _NEAREST = -1
 """As `hoverdistance`: a click anywhere takes the nearest point."""
 
@@ -62,7 +60,7 @@ def with_targets(figure: go.Figure, chart: dict[str, Any], chosen: Target | None
 def _with_columns(figure: go.Figure, chart: dict[str, Any], chosen: Target | None) -> go.Figure:
     """A tail's bars are a pixel high, so each bar's target is its whole column."""
     bars, style = figure.data, ".3%" if "y" in chart["percent"] else ",.6g"
-    inner = [_BARS_WIDTH * (number / len(bars) - 0.5) for number in range(1, len(bars))]
+    inner = [BARS_WIDTH * (number / len(bars) - 0.5) for number in range(1, len(bars))]
     edges = [-0.5, *inner, 0.5]
     for number, (bar, series) in enumerate(zip(bars, chart["series"], strict=True)):
         bar.update(hoverinfo="skip", legendgroup=str(number))

@@ -84,8 +84,8 @@ class Draft:
         """Whether that step's token ids mean what the dataset's do."""
         spelt = {e["id"] for e in self.run.record["steps"] if "vocabulary" in e["tables"]}
         sources = [self.step_id, *(edit.profile for edit in self._edits.values())]
-        own = next((source for source in sources if source and source in spelt), profile)
-        return profile not in spelt or _spell_alike(self.run, own, profile)
+        dataset_step = next((source for source in sources if source and source in spelt), profile)
+        return profile not in spelt or _spell_alike(self.run, dataset_step, profile)
 
     @cached_property
     def problems(self) -> dict[str, Problem]:
