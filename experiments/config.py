@@ -91,6 +91,10 @@ class Experiment(Value):
     def rollout_files(self) -> list[RolloutSource]:
         return listed(self.rollouts or ())
 
+    def name_of(self, model: ModelSpec) -> str:
+        """Its key in `models`, or else what the config wrote."""
+        return next((name for name, spec in self.models.items() if spec == model), str(model))
+
     def resolved(self) -> dict[str, Any]:
         """Every key with its value, and absolute paths. It parses back to this experiment."""
         steps = [{name_in_config(step): _options(step)} for step in self.steps]

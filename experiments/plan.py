@@ -92,6 +92,11 @@ class Plan:
         """The ids of the steps whose adapters a step uses."""
         return set(step.model_names) & self._models.trainings.keys()
 
+    def rl_name(self, step: Analysis) -> str | None:
+        """What the config calls the step's trained model, if it has one."""
+        pair = step.pair or self._experiment.pair
+        return pair.rl and self._experiment.name_of(pair.rl)
+
     def ready(self, number: int) -> "tuple[Analysis, Workspace]":
         """A step whose turn has come: over the real adapters, and with the devices to itself."""
         step, workspace = self.steps[number]

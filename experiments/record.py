@@ -78,7 +78,18 @@ def record_outcome(entry: StepRecord, outcome: Outcome, workspace: Workspace) ->
 
 
 def warnings_of(plan: Plan) -> list[str]:
-    from_pairs = [warning for _, workspace in plan.steps for warning in workspace.pair.warnings]
+    """One that holds for only some of the trained models names them."""
+    concerned: dict[str, dict[str | None, None]] = {}
+    for step, workspace in plan.steps:
+        for warning in workspace.pair.warnings:
+            concerned.setdefault(warning, {})[plan.rl_name(step)] = None
+    trained = {plan.rl_name(step) for step, _ in plan.steps} - {None}
+    from_pairs = []
+    for warning, names in concerned.items():
+        is_general = None in names or trained <= names.keys()
+        from_pairs.append(
+            warning if is_general else f"With {', '.join(map(str, names))}: {warning}"
+        )
     return list(dict.fromkeys(from_pairs + plan.warnings + fallbacks.notes))
 
 

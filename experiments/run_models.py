@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..workbench.core.errors import InputError
 from ..workbench.models.spec import ModelSpec, PairSpec
 from ..workbench.storage.run import Run
 from .config import Experiment
@@ -45,6 +46,7 @@ class RunModels:
 
     def pair(self, spec: PairSpec) -> "ModelPair":
         """Steps with the same spec get the same pair, and so share what is loaded."""
+        step_rl = None if spec.rl == self._experiment.pair.rl else spec.rl
         if spec.rl and (name := spec.rl.path) in (*self.trainings, *self._experiment.models):
             stands_in = name in self.trainings.keys() - self.trained
             rl = self.named(name).edited(None if stands_in else spec.rl.edit)
@@ -55,7 +57,12 @@ class RunModels:
             if stands_in:
                 return self._opened(spec)
         if spec not in self._pairs or not self._has_its_dtype(self._pairs[spec]):
-            self._pairs[spec] = self._opened(spec).checked()
+            try:
+                self._pairs[spec] = self._opened(spec).checked()
+            except InputError as error:
+                if not step_rl:
+                    raise
+                raise InputError(f"With {self._experiment.name_of(step_rl)}: {error}") from error
         return self._pairs[spec]
 
     def _opened(self, spec: PairSpec) -> "ModelPair":

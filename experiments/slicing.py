@@ -39,6 +39,11 @@ class Slicing:
                 elif is_required:
                     self.warnings.append(f"The problems of '{step_id}' have no column '{column}'.")
 
+    def words(self, step: Analysis) -> list[str]:
+        """The columns and values that the step's findings may name."""
+        by_column = self._slices.get(step.id, {})
+        return [word for column, values in by_column.items() for word in (column, *values)]
+
     def added_to(self, outcome: Outcome, step: Analysis, result: Any) -> Outcome:
         if not (by := self._slices.get(step.id)):
             return outcome

@@ -14,6 +14,7 @@ from ..workbench.storage.record import RunRecord
 from ..workbench.storage.writer import as_json, previous_run, write_record
 from .config import Experiment
 from .executors.ray_cluster import require_ray
+from .naming import name_rl
 from .plan import Plan
 from .slicing import Slicing
 from .user_analyses import Unloaded, is_users
@@ -79,6 +80,14 @@ def _run_step(plan: Plan, number: int, record: RunRecord, folder: Path) -> None:
     if workspace.store.computed or entry["state"] != "done":
         entry["seconds"] = time.perf_counter() - pair.loading_seconds - started
     record_outcome(entry, outcome, workspace)
+    if not is_users(step):
+        name_rl(entry, record, _users_words(step, workspace, plan.slicing))
+
+
+def _users_words(step: Analysis, workspace: "Workspace", slicing: Slicing) -> list[str]:
+    problems = workspace.task.problems if workspace.has_problems else ()
+    options = step.model_dump_json(exclude={"pair", "problems"})
+    return [options, *slicing.words(step), *(problem.id for problem in problems)]
 
 
 def outcome_of(step: Analysis, workspace: "Workspace", slicing: Slicing) -> Outcome:

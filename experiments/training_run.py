@@ -210,3 +210,6 @@ class _Given(Plan):
 
     def trainings_for(self, step: Analysis) -> set[str]:
         return set()
+
+    def rl_name(self, step: Analysis) -> None:
+        return None

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, NullLocator
 
 from ...workbench.core.errors import InputError, counted
-from ..plots.palette import BARS_WIDTH, GREYS, MODEL_COLOURS, SERIES_COLOURS
+from ..plots.palette import BARS_WIDTH, MODEL_COLOURS, level_colour, series_colours
 from .lettering import LINE, extent, wrapped
 
 Stored = dict[str, Any]
@@ -125,22 +125,10 @@ def _places(chart: Stored) -> tuple[list[np.ndarray], list[Any]]:
     return places, [x if is_labelled else f"{x:g}" for x, _ in place]
 
 
-def _colours(chart: Stored) -> Iterator[str]:
-    by_word, colours, greys = dict(MODEL_COLOURS), cycle(SERIES_COLOURS), cycle(GREYS)
-    for series in chart["series"]:
-        if series["is_control"] and series["colour"] not in MODEL_COLOURS:
-            yield next(greys)
-            continue
-        colour = by_word.get(series["colour"]) or next(colours)
-        if series["colour"]:
-            by_word[series["colour"]] = colour
-        yield colour
-
-
 def _lines(axes: Axes, chart: Stored, places: list[np.ndarray], _: bool) -> list[Artist]:
     marks: list[Artist] = []
     for series, xs, colour, marker in zip(
-        chart["series"], places, _colours(chart), cycle(_MARKERS)
+        chart["series"], places, series_colours(chart), cycle(_MARKERS)
     ):
         dashes, size = "--" if series["is_control"] else "-", 3 if len(xs) < 20 else 2
         marks += axes.plot(xs, _numbers(series, "y"), marker=marker, ms=size, ls=dashes, c=colour)
@@ -152,7 +140,9 @@ def _lines(axes: Axes, chart: Stored, places: list[np.ndarray], _: bool) -> list
 def _bars(axes: Axes, chart: Stored, places: list[np.ndarray], is_sideways: bool) -> list[Artist]:
     bars, intervals = (axes.barh, axes.hlines) if is_sideways else (axes.bar, axes.vlines)
     marks, width = list[Artist](), BARS_WIDTH / max(1, len(places))
-    for number, (series, colour) in enumerate(zip(chart["series"], _colours(chart), strict=True)):
+    for number, (series, colour) in enumerate(
+        zip(chart["series"], series_colours(chart), strict=True)
+    ):
         xs, ys = places[number] + width * (number + 0.5) - BARS_WIDTH / 2, _numbers(series, "y")
         known = np.isfinite(xs) & np.isfinite(ys)
         bars(xs[known], ys[known], width, color=colour, lw=0)
@@ -165,7 +155,9 @@ def _bars(axes: Axes, chart: Stored, places: list[np.ndarray], is_sideways: bool
 def _outlines(axes: Axes, chart: Stored, places: list[np.ndarray], _: bool) -> list[Artist]:
     return [
         axes.stairs(series["y"], edges, fill=True, fc=(colour, 0.3), ec=colour, lw=0.8)
-        for series, edges, colour in zip(chart["series"], places, _colours(chart), strict=True)
+        for series, edges, colour in zip(
+            chart["series"], places, series_colours(chart), strict=True
+        )
     ]
 
 
@@ -174,7 +166,7 @@ def _levels(axes: Axes, chart: Stored, is_sideways: bool) -> Iterator[tuple[Arti
     rule = axes.axvline if is_sideways else axes.axhline
     for (name, level), dashes in zip(chart["levels"].items(), cycle(_LEVEL_DASHES)):
         if level is not None and np.isfinite(level):
-            colour = MODEL_COLOURS.get(name.lower(), "#444444")
+            colour = level_colour(chart, name) or "#444444"
             yield rule(level, color=colour, ls=dashes, lw=0.8), name
 
 

@@ -7,18 +7,15 @@ import numpy as np
 import plotly.graph_objects as go
 
 from ...workbench.core.errors import InputError
-from .palette import BARS_WIDTH, GREYS, MODEL_COLOURS, SERIES_COLOURS
+from .palette import BARS_WIDTH, GREYS, level_colour, series_colours
 from .text import labels, literal
 
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star")
 
 
 def series_plot(chart: dict[str, Any]) -> go.Figure:
-    figure, colours, greys = go.Figure(), cycle(SERIES_COLOURS), cycle(GREYS)
-    for series, symbol in zip(chart["series"], cycle(_SYMBOLS)):
-        colour = MODEL_COLOURS.get(series["colour"]) or next(
-            greys if series["is_control"] else colours
-        )
+    figure = go.Figure()
+    for series, colour, symbol in zip(chart["series"], series_colours(chart), cycle(_SYMBOLS)):
         figure.add_trace(_trace(chart["kind"], series, colour, symbol))
     _add_levels(figure, chart)
     xs = [x for series in chart["series"] for x in series["x"] if x is not None]
@@ -46,7 +43,7 @@ def _add_levels(figure: go.Figure, chart: dict[str, Any]) -> None:
     for number, (name, level) in enumerate(levels.items()):
         if level is None or not np.isfinite(level):
             continue
-        colour = MODEL_COLOURS.get(name.lower(), GREYS[0])
+        colour = level_colour(chart, name) or GREYS[0]
         # `add_hline` does the same, and takes longer than all the rest of a figure.
         at, side = {"xref": "paper", "yref": "y"}, number % 2
         line = {"color": colour, "dash": "dot", "width": 1}

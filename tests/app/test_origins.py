@@ -58,11 +58,11 @@ def test_findings_puts_each_figure_under_its_own_models_and_problems(two_models,
         f"From sample · {UNSEEN}",
         f"From cross_sample and usual · {GRPO}",
     ]
-    assert other_model["RL accuracy"] == card(right("profile", "rl"), "profile")
+    assert other_model["dapo accuracy"] == card(right("profile", "rl"), "profile")
     assert other_problems == {"Base accuracy": card(right("sample", "base"), "sample")}
     base, rl = (right("cross_sample", policy) for policy in ("base", "rl"))
     assert right("reseeded", "base") != base
-    assert [usual[label] for label in ("Base accuracy", "RL accuracy", "RL's gain")] == [
+    assert [usual[label] for label in ("Base accuracy", "grpo accuracy", "grpo's gain")] == [
         card(value, "cross_sample") for value in (base, rl, rl - base)
     ]
     assert len({figure["label"] for figure in overview.highlights(two_models)}) == sum(
@@ -89,7 +89,7 @@ def test_every_step_has_its_origin_above_it_in_the_app_the_report_and_the_termin
         assert f"From {step_id} · {origin} " in text_of(app)
         assert f"{step_id}From {step_id} · {origin}" in report
         assert re.search(rf"^{step_id} \(\d+ s\)\n  {line}$", shown, re.MULTILINE)
-    assert shown.startswith("From profile, with dapo as RL, on sums.jsonl: RL changed")
+    assert shown.startswith("From profile, with dapo as RL, on sums.jsonl: dapo changed")
     assert all(f"{name}: {two_models.folder.parent / name}\n" in shown for name in ("dapo", "grpo"))
     assert "no step" in opened(two_models.folder, "Weights", step="gone").warning[0].value
 

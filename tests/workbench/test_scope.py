@@ -94,7 +94,7 @@ def test_the_headline_never_joins_two_rl_models_without_naming_both(two_models):
 
 @pytest.mark.parametrize(
     ("options", "opening"),
-    [({}, "RL changed"), ({"greedy": True}, "From usual and weights: RL changed")],
+    [({}, "Grpo changed"), ({"greedy": True}, "From usual and weights: grpo changed")],
 )
 def test_a_headline_is_labelled_only_if_its_steps_differ(two_models, options, opening):
     record, _ = changed(two_models, "cross_sample", **options)
