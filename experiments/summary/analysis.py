@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence, Set
 from itertools import takewhile
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import Field
 
 from ...workbench.analysis import Analysis, NothingToAnalyse
 from ...workbench.core.errors import InputError, suggest
-from ...workbench.core.values import listed
 from ...workbench.findings.outcome import Outcome
+from ...workbench.models.spec import Seeds
 from ...workbench.storage.run import RECORD, Run
 from ...workbench.storage.scope import scopes
 from . import findings
@@ -33,16 +33,8 @@ class Summary(Analysis):
     _uses_rl: ClassVar[bool] = False
     _reads_steps: ClassVar[bool] = True
 
-    seeds: dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]] = Field({})
+    seeds: Seeds = Field({})
     """By a name for each recipe, the models that it gave on different seeds. They are pooled."""
-
-    @field_validator("seeds")
-    @classmethod
-    def _several_seeds(cls, seeds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        for recipe, models in seeds.items():
-            if len(set(models)) < max(2, len(models)):
-                raise ValueError(f"'{recipe}' needs two or more models, each named once")
-        return seeds
 
     def in_config(self, trained: Sequence[str], models: Sequence[str]) -> Self:
         known = [*models, *trained]

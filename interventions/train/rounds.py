@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from torch import Tensor
 
@@ -23,8 +22,7 @@ from ...workbench.data.task import Task
 from ...workbench.engine.comparison import compare
 from ...workbench.engine.measures import of_token
 from ...workbench.engine.policy import Policy
-from ...workbench.engine.scoring import score
-from ...workbench.engine.session import running
+from ...workbench.engine.scoring import per_rollout
 from ...workbench.models.model import Model
 from ...workbench.models.spec import ModelSpec
 from ...workbench.storage.tables import make_table
@@ -153,16 +151,13 @@ def _adapter_scores(
 
 def _scores(model: Model, rollouts: pd.DataFrame) -> pd.DataFrame:
     def metrics(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        sides = compare({"base": logits[:, : model.vocab_size]})
+        sides = compare({"base": logits})
         surprisal = of_token("surprisal", sides, "base", tokens)
         return {"entropies": sides.entropy("base"), "surprisal": surprisal}
 
-    rows = [{"rollout_id": rollout_id} for rollout_id in rollouts.rollout_id]
-    with progress.task(f"Scoring {counted(len(rows), 'rollout')}"), running(model):
-        for scored in score([model], rollouts):
-            columns = scored.reduce(metrics)
-            if np.isnan(columns["entropies"]).any():
-                raise model.not_finite("while responses were scored")
-            for row, pairs in scored.pairs_of.items():
-                rows[row] |= {column: values[pairs] for column, values in columns.items()}
+    with progress.task(f"Scoring {counted(len(rollouts), 'rollout')}"):
+        scores = per_rollout(model, rollouts, metrics)
+    rows = [
+        {"rollout_id": name} | row for name, row in zip(rollouts.rollout_id, scores, strict=True)
+    ]
     return make_table(ROUND_SCORES, rows)

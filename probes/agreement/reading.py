@@ -10,8 +10,7 @@ from torch import Tensor
 from ...workbench.core import progress
 from ...workbench.core.errors import counted
 from ...workbench.engine.sampling import top_ids
-from ...workbench.engine.scoring import score
-from ...workbench.engine.session import running
+from ...workbench.engine.scoring import per_rollout
 from ...workbench.pair.model_pair import ModelPair
 from ...workbench.storage.tables import make_table
 from ...workbench.workspace import Workspace
@@ -39,17 +38,16 @@ def _cached(workspace: Workspace, model: str, texts: pd.DataFrame, ranks: int) -
 
 def _read(pair: ModelPair, name: str, texts: pd.DataFrame, ranks: int) -> pd.DataFrame:
     def metrics(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        ids = top_ids(logits[:, : pair.vocab_size], max(2, ranks))
+        ids = top_ids(logits, max(2, ranks))
         best = logits.gather(-1, ids[:, :2]).float()
         return {"top_ids": ids[:, :ranks], "margins": best[:, 0] - best[:, 1]}
 
     model = pair.model(name)
-    rows = [{"model": name, "rollout_id": rollout_id} for rollout_id in texts.rollout_id]
-    with progress.task(f"Reading {counted(len(texts), 'response')} with {name}"), running(model):
-        for scored in score([model], texts):
-            columns = scored.reduce(metrics)
-            if np.isnan(columns["margins"]).any():
-                raise model.not_finite("while responses were read")
-            for row, pairs in scored.pairs_of.items():
-                rows[row] |= {column: values[pairs].ravel() for column, values in columns.items()}
+    with progress.task(f"Reading {counted(len(texts), 'response')} with {name}"):
+        read = per_rollout(model, texts, metrics)
+    rows = [
+        {"model": name, "rollout_id": rollout_id}
+        | {column: values.ravel() for column, values in columns.items()}
+        for rollout_id, columns in zip(texts.rollout_id, read, strict=True)
+    ]
     return make_table(TOP_CHOICES, rows)

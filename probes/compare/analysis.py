@@ -26,7 +26,7 @@ from ...workbench.data.task import Task
 from ...workbench.findings.measure import Measure
 from ...workbench.findings.outcome import Outcome
 from ...workbench.findings.unreadable import unreadable_count
-from ...workbench.models.spec import ModelSpec, require_model_name
+from ...workbench.models.spec import ModelSpec, Seeds, require_model_name
 from ...workbench.rollouts import clean_split
 from ...workbench.stats import scores
 from ...workbench.stats.authorship import written_counts
@@ -61,19 +61,13 @@ class Compare(Analysis):
     """Likewise."""
     rl_sampled_tokens: int | None = Field(None, gt=0)
     """Likewise: the tokens that RL sampled."""
-    seeds: dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]] = Field({})
+    seeds: Seeds = Field({})
     """By a name for each method, the models that it gave on different seeds. They are pooled."""
 
     @field_validator("seeds")
     @classmethod
-    def _several_seeds(cls, seeds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        for method, models in seeds.items():
-            require_model_name(method)
-            if len(set(models)) < max(2, len(models)):
-                raise ValueError(
-                    f"'{method}' needs two or more models, each named once. List one for each seed"
-                )
-        return seeds
+    def _valid_names(cls, seeds: Seeds) -> Seeds:
+        return {require_model_name(method): models for method, models in seeds.items()}
 
     @property
     def further_models(self) -> tuple[str, ...]:

@@ -93,36 +93,37 @@ class Scored:
         return {name: values.cpu().numpy() for name, values in results.items()}
 
 
+def per_rollout(
+    model: Model, rollouts: pd.DataFrame, metrics: Callable[[Tensor, Tensor], dict[str, Tensor]]
+) -> list[dict[str, np.ndarray]]:
+    """For each rollout, `metrics(tokens, logits)` at each of its positions."""
+    measured: dict[int, dict[str, np.ndarray]] = {}
+    with running(model):
+        for scored in score([model], rollouts):
+            columns = scored.reduce(
+                lambda tokens, logits: metrics(tokens, logits[:, : model.vocab_size])
+            )
+            if any(np.isnan(values).any() for values in columns.values()):
+                raise model.not_finite("while text was scored")
+            for row, pairs in scored.pairs_of.items():
+                measured[row] = {name: values[pairs] for name, values in columns.items()}
+    return [measured[row] for row in range(len(rollouts))]
+
+
 def log_probs(model: Model, texts: Sequence[tuple[Ids, Ids]]) -> list[Float[np.ndarray, " pos"]]:
     """For each prompt and continuation, the log-probability of each token of the continuation."""
 
     def metrics(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        vocab_log_probs = distribution(logits[:, : model.vocab_size]).log_probs
-        return {"logp": vocab_log_probs.gather(-1, tokens[:, None])[:, 0]}
+        return {"logp": distribution(logits).log_probs.gather(-1, tokens[:, None])[:, 0]}
 
-    per_text = [np.zeros(0)] * len(texts)
-    with running(model):
-        for scored in score([model], pd.DataFrame(texts, columns=["prompt_ids", "token_ids"])):
-            values = scored.reduce(metrics)["logp"].astype(np.float64)
-            if np.isnan(values).any():
-                raise model.not_finite("while text was scored")
-            for row, pairs in scored.pairs_of.items():
-                per_text[row] = values[pairs]
-    return per_text
+    rollouts = pd.DataFrame(texts, columns=["prompt_ids", "token_ids"])
+    return [row["logp"].astype(np.float64) for row in per_rollout(model, rollouts, metrics)]
 
 
 def top_ids(model: Model, texts: pd.DataFrame) -> list[Int[np.ndarray, " pos"]]:
     """For each rollout, the model's top token at each position."""
-
-    def metrics(tokens: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        return {"top": logits[:, : model.vocab_size].argmax(-1)}
-
-    per_rollout: dict[int, np.ndarray] = {}
-    with running(model):
-        for scored in score([model], texts):
-            tops = scored.reduce(metrics)["top"]
-            per_rollout |= {row: tops[pairs] for row, pairs in scored.pairs_of.items()}
-    return [per_rollout[row] for row in range(len(texts))]
+    tops = per_rollout(model, texts, lambda _, logits: {"top": logits.argmax(-1)})
+    return [row["top"] for row in tops]
 
 
 def score(

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     ValidationInfo,
@@ -13,7 +14,7 @@ from pydantic import (
 )
 
 from ..core.errors import InputError
-from ..core.values import Value, beside_config
+from ..core.values import Value, beside_config, listed
 from .checkpoint_list import spelt_out, steps_in
 from .edit_spec import Edit
 from .location import Location
@@ -33,6 +34,21 @@ def require_model_name(name: str) -> str:
             f"'{name}' cannot name a model. Use letters and digits, and not base or rl."
         )
     return name
+
+
+def _several_seeds(seeds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    for method, models in seeds.items():
+        if len(set(models)) < max(2, len(models)):
+            raise ValueError(
+                f"'{method}' needs two or more models, each named once. List one for each seed"
+            )
+    return seeds
+
+
+Seeds = Annotated[
+    dict[str, Annotated[tuple[str, ...], BeforeValidator(listed)]], AfterValidator(_several_seeds)
+]
+"""By a name for each method of training, the names of the models that its seeds gave."""
 
 
 def _device_map(given: Any) -> Any:
