@@ -7,6 +7,7 @@ its weights are all there at their full length. verl also says which step it has
 import json
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
@@ -47,6 +48,7 @@ class Arrivals:
         """Whether some folder was being written at the last look."""
         self._files: dict[str, Files] = {}
         self._checked: dict[str, Files] = {}
+        self._diverged: dict[str, Files] = {}
 
     def entries(self, pattern: str, folder: Path) -> list[Any]:
         """What a glob stands for in a config. Until one is whole, the glob holds its place."""
@@ -65,11 +67,22 @@ class Arrivals:
             self.whole[pattern] = sorted(filter(None, arrivals), key=lambda one: one.step)
         return [arrival for whole in self.whole.values() for arrival in whole]
 
+    def set_aside_diverged(self, arrivals: Iterable[Arrival], base: ModelSpec) -> bool:
+        """Whether any has weights that are not finite. It reads them all, so it is for failures."""
+        diverged = {one.path: one.files for one in arrivals if not _is_finite(one.path, base)}
+        for path in diverged:
+            self.skipped[path] = "Its weights are not finite, so the training has diverged there."
+            progress.note(f"Warning: Skipping {path}. {self.skipped[path]}")
+        self._diverged |= diverged
+        return bool(diverged)
+
     def _if_whole(self, path: str, step: int | None, base: ModelSpec) -> Arrival | None:
         before, files = self._files.get(path), _files_in(path)
         self._files[path] = files
         if files != before:
             self.is_changing = True
+            return None
+        if self._diverged.get(path) == files:
             return None
         if self._checked.get(path) != files:
             reason = _why_unready(Path(path), step, base)
@@ -91,6 +104,14 @@ def _files_in(folder: str) -> Files:
                 status = Path(parent, name).stat()
                 files.add((f"{parent}/{name}", status.st_size, status.st_mtime_ns))
     return frozenset(files)
+
+
+def _is_finite(path: str, base: ModelSpec) -> bool:
+    from ..workbench.models.checkpoint import Checkpoint
+    from ..workbench.weights.tensors import TensorFiles
+
+    files = TensorFiles.of(Checkpoint.find(ModelSpec(path=path), Checkpoint.find(base)))
+    return all(files.read(key).float().isfinite().all() for key in files.shapes)
 
 
 def _why_unready(folder: Path, step: int | None, base: ModelSpec) -> str | None:

@@ -74,6 +74,8 @@ class ProfileCallback(TrainerCallback):
             )
         self.out = Path(out or Path(trainer.args.output_dir, "forkpoint")).expanduser().resolve()
         """The run's folder."""
+        self._measured_at: int | None = None
+        """The step of the latest point. It is None outside a training."""
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         model = unwrapped(self._trainer.model)  # Every process refuses a sharded one.
@@ -85,11 +87,14 @@ class ProfileCallback(TrainerCallback):
 
         if failure := self._measure(begin, args, state, control):
             raise failure
+        self._measured_at = state.global_step
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step = state.global_step
-        if step % self._options.every and not control.should_training_stop:
+        is_due = step % self._options.every == 0 or control.should_training_stop
+        if not is_due or self._measured_at in (None, step):
             return
+        self._measured_at = step
         # A full disk or a full GPU must not cost the training.
         failure = self._measure(lambda: self._run.add_point(step), args, state, control)
         if failure and state.is_world_process_zero:
@@ -98,6 +103,12 @@ class ProfileCallback(TrainerCallback):
                 f"{first_line(failure)}",
                 stacklevel=1,
             )
+
+    # Early stopping is decided after the step's end, and the best weights come before training's.
+    on_evaluate = on_epoch_end = on_step_end
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._measured_at = None
 
     def _measure(
         self, measure: Callable[[], Point | None], args: Any, state: Any, control: Any

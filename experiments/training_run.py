@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 from ..probes.trajectory.curve import Curve, Point
+from ..probes.trajectory.curve_result import head_start
 from ..probes.trajectory.reading import Reading
 from ..workbench.analysis import Analysis
 from ..workbench.core.errors import InputError
@@ -35,6 +36,7 @@ from .plan import Plan
 from .record import models_of, new_record, record_outcome
 
 _STEP, _PROBLEMS, _BASE = "trajectory", "problems.jsonl", "base_reading.safetensors"
+_FLIPPED_BY_ROUNDING = 0.02
 _TEXT = "callback_text"
 """In the step's summary, the hash of what the text was asked with."""
 
@@ -64,13 +66,25 @@ class TrainingRun:
         self._text_key = self._task.fingerprint(self._pair)
         with writing_run(self._folder):
             earlier = self._earlier_run(step)
-            texts, origin = self._taken_up(earlier, base) if earlier else self._begun(base, step)
+            texts, origin = self._taken_up(earlier) if earlier else self._begun(base, step)
             self._texts, key = texts, [origin["fingerprint"], self._pair.precision]
             self._curve = Curve(self._store, self._pair.tokenizer, texts, str(key), self._cutoff)
+            if earlier:
+                self._find_base(base, origin)
             self._start_record(origin, earlier)
             self._curve.forget_after(step if earlier else -1)
-            if step not in self._curve.points:
-                return self._add(step, started)
+            measured = self._curve.points.get(step, {}).get("fingerprint")
+            if measured != self._pair.members["rl"].fingerprint:
+                if measured:
+                    self._warn(
+                        f"Training resumed at step {step:,} with other weights than were measured "
+                        "there, so that point was taken again. If this is another training, the "
+                        "points before it are not its own: give the callback another `out`."
+                    )
+                point = self._add(step, started)
+                if caution := head_start(point):
+                    warnings.warn(caution, stacklevel=1)
+                return point
             self._save(started)
         return None
 
@@ -109,33 +123,45 @@ class TrainingRun:
             )
         workspace = Workspace(self._holder_of(base), self._task, RunSetting(store=self._store))
         texts = workspace.rollouts("base")
-        self._read_base(workspace.pair, texts)
+        (self._folder / _BASE).unlink(missing_ok=True)
+        self._keep(self._read_base(workspace.pair, texts))
         return texts, models_of(workspace)["base"]
 
-    def _taken_up(self, run: Run, base: ModelSource | None) -> tuple[pd.DataFrame, ModelRecord]:
+    def _taken_up(self, run: Run) -> tuple[pd.DataFrame, ModelRecord]:
         entry, texts = run.record["steps"][0], run.table("rollouts")
         self._store.tables.update(entry["tables"])
-        origin = entry["models"]["base"]
         if entry["dtype"] != self._pair.precision:
             raise InputError(
                 f"The points in {self._folder} are in {entry['dtype']}, and the model is now in "
                 f"{self._pair.precision}. Resume in the same dtype, or give another `out`."
             )
-        if self._has_base and self._pair.members["base"].fingerprint != origin["fingerprint"]:
-            raise InputError(
-                f"The points in {self._folder} are against another base. Give another `out`."
-            )
-        if self._has_base or base is not None:
-            self._read_base(self._holder_of(base), texts)
-            return texts, origin
-        try:
-            TensorFiles([self._folder / _BASE])
-        except InputError as error:
+        return texts, entry["models"]["base"]
+
+    def _find_base(self, base: ModelSource | None, origin: ModelRecord) -> None:
+        """For a resumed training: the same base that the earlier points are against."""
+        is_kept = _is_whole(self._folder / _BASE)
+        if base is None and is_kept:
+            return
+        if base is None and not self._has_base:
             raise InputError(
                 f"{self._folder / _BASE} is missing or damaged, and the base's weights are gone. "
                 "Give the callback the base's folder or hub id as `base=`."
-            ) from error
-        return texts, origin
+            )
+        holder = self._holder_of(base)
+        is_same = holder.members["base"].fingerprint == origin["fingerprint"]
+        reading = self._read_base(holder, self._texts)
+        # Files and a model in memory have different fingerprints, so their choices are compared.
+        if not is_same and base is not None:
+            before = self._curve.top_tokens_of_base()
+            now = reading.against(reading)["top_base"]
+            is_same = before is not None and (before != now).mean() <= _FLIPPED_BY_ROUNDING
+        if not is_same:
+            raise InputError(
+                f"The points in {self._folder} are against another base, {origin['source']}. "
+                "Give the callback that as `base=`, or give it another `out`."
+            )
+        if not is_kept:
+            self._keep(reading)
 
     def _holder_of(self, base: Any) -> ModelPair:
         if base is None:
@@ -145,13 +171,20 @@ class TrainingRun:
         self._pair.files.vocabulary.require_match("base", pair.members["base"])
         return pair
 
-    def _read_base(self, pair: ModelPair, texts: pd.DataFrame) -> None:
+    def _read_base(self, pair: ModelPair, texts: pd.DataFrame) -> Reading:
         reading = Reading.of(pair.model("base"), texts)
-        if self._has_base:
-            self._base_reading = reading
-        else:
-            reading.save(self._folder / _BASE)
         pair.unload()
+        return reading
+
+    def _keep(self, base_reading: Reading) -> None:
+        if self._has_base:
+            self._base_reading = base_reading
+        else:
+            base_reading.save(self._folder / _BASE)
+
+    def _warn(self, warning: str) -> None:
+        warnings.warn(warning, stacklevel=1)
+        self._record["warnings"].append(warning)
 
     def _start_record(self, origin: ModelRecord, earlier: Run | None) -> None:
         task = self._task
@@ -199,6 +232,14 @@ class TrainingRun:
         entry["summary"][_TEXT] = self._text_key
         entry["seconds"] += time.perf_counter() - started
         write_record(self._folder, self._record)
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        TensorFiles([path])
+    except InputError:
+        return False
+    return True
 
 
 class _Given(Plan):

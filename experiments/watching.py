@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
+from ..interventions.forecast import Forecast
 from ..probes.trajectory import Trajectory
 from ..workbench.analysis import Analysis
 from ..workbench.core import progress
@@ -61,9 +62,12 @@ def watch(
                 try:
                     _take(_experiment(config, overrides, arrivals), folder)
                 except (InputError, OSError):
-                    if set(whole) <= set(arrivals.look(base)):
+                    if not set(whole) <= set(arrivals.look(base)):
+                        progress.note("A checkpoint changed or went away while it was read.")
+                    elif arrivals.set_aside_diverged(set(whole) - taken, base):
+                        taken = set()  # So that the steps that failed run again.
+                    else:
                         raise
-                    progress.note("A checkpoint changed or went away while it was read.")
                     continue
                 taken, last_change = set(whole), time.monotonic()
             newest = max(taken, key=lambda one: one.step, default=None)
@@ -107,6 +111,11 @@ def _experiment(config: Any, overrides: Mapping[str, Any], arrivals: Arrivals) -
 
 
 def _on_fixed_text(step: Analysis) -> Analysis:
+    if isinstance(step, Forecast):
+        raise InputError(
+            f"{step.name_in_messages} needs a finished training's checkpoints. Remove it while "
+            "you watch, and run it afterwards."
+        )
     if not isinstance(step, Trajectory):
         return step
     if step.reference == "rl" and "reference" in step.model_fields_set:

@@ -1,8 +1,8 @@
 """`trajectory` with `reference: base`: a point of the curve for each checkpoint."""
 
 import math
-import re
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,11 +16,10 @@ from ...workbench.stats import scores
 from ...workbench.weights import spectra
 from ...workbench.weights.update import Part, Update
 from ...workbench.workspace import Workspace
-from .curve import Curve
+from .curve import Curve, Point
 from .curve_result import CurveResult, standing
+from .lineage import Lineage
 from .reading import Reading
-
-_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 
 
 def follow_checkpoints(
@@ -33,9 +32,22 @@ def follow_checkpoints(
     stages = [Stage("base", 0, pair.members["base"]), *earlier, last]
     texts = sampler[Policy("base")].drop_duplicates("problem_id").head(responses)
     graded = accuracy and sampler.task.is_graded and sampler.task.fingerprint(pair)
-    training = _LAST_NUMBER.sub("*", str(stages[1].model.spec))
-    setting = training, graded, [part.name for part in parts]
-    curve = Curve(workspace.store, pair.tokenizer, texts, pair.fingerprint("base"), cutoff, setting)
+    store, base, names = workspace.store, pair.fingerprint("base"), [part.name for part in parts]
+    lineage = Lineage(store, stages[1:])
+    curve = Curve(store, pair.tokenizer, texts, base, cutoff, lineage.training)
+    lineage.take_up(curve)
+
+    # They are kept by the checkpoint's fingerprint, so that they outlive it.
+    def scores_path(fingerprint: str) -> Path:
+        return store.path("checkpoint_scores", [base, fingerprint, graded])
+
+    def norm_path(fingerprint: str) -> Path:
+        return store.path("update_norms", [base, fingerprint, names])
+
+    def further_columns(point: Point) -> Point:
+        frames = (store.read(path(point["fingerprint"])) for path in (scores_path, norm_path))
+        rows = (frame.to_dict("records")[0] for frame in frames if frame is not None)
+        return {column: value for row in rows for column, value in row.items()}
 
     def reading(name: str) -> Reading:
         with progress.task(f"Reading {counted(len(texts), 'response')} with {name}"):
@@ -49,20 +61,24 @@ def follow_checkpoints(
     if last.step not in curve.points:  # If the curve has later ones, the training has gone back.
         curve.forget_after(last.step)
     for stage in stages:
-        further = _accuracy(sampler, stage.name) if graded else {}
-        further |= {"delta_norm": _delta_norm(workspace, stage, parts)} if parts else {}
-        is_new, source = stage.step not in curve.points, str(stage.model.spec)
-        read = partial(both_readings, stage.name)
-        point = curve.add(stage.step, source, stage.model.fingerprint, read, **further)
+        fingerprint = stage.model.fingerprint
+        if lineage.is_abandoned(stage, curve):
+            continue
+        if graded:
+            scored, path = pd.DataFrame([_accuracy(sampler, stage.name)]), scores_path(fingerprint)
+            if not scored.equals(store.read(path)):
+                store.write(path, "checkpoint_scores", scored)
+        if parts and store.read(path := norm_path(fingerprint)) is None:
+            norm = pd.DataFrame({"delta_norm": [_delta_norm(workspace, stage, names)]})
+            store.write(path, "update_norms", norm)
+        is_new, read = stage.step not in curve.points, partial(both_readings, stage.name)
+        point = curve.add(stage.step, str(stage.model.spec), fingerprint, read)
         pair.unload_auxiliaries()
         if is_new and stage.step:
             progress.note(f"  {standing(point, cutoff)}")
             curve.saved()  # By the time that a stopped run resumes, the checkpoint may be gone.
-    if gone := sorted(curve.points.keys() - {stage.step for stage in stages}):
-        steps = ", ".join(map(str, gone))
-        notes.append(f"These steps' checkpoints are no longer listed. Their points stay: {steps}.")
-    result = curve.saved()
-    result.notes.extend(notes)
+    result = curve.saved(further_columns)
+    result.notes.extend([*notes, *lineage.settle(curve)])
     return result
 
 
@@ -77,12 +93,7 @@ def _accuracy(sampler: Sampler, name: str) -> dict[str, Any]:
     }
 
 
-def _delta_norm(workspace: Workspace, stage: Stage, parts: list[Part]) -> float:
-    base, store, names = workspace.pair.members["base"], workspace.store, [p.name for p in parts]
-    path = store.path("update_norms", [base.fingerprint, stage.model.fingerprint, names])
-    if (stored := store.read(path)) is None:
-        update = Update(base, stage.model, workspace.pair.devices["rl"])
-        deltas = (update.delta(name) for name in names if update.may_change(name))
-        norm = math.hypot(*(spectra.norm(spectra.as_matrix(delta)) for delta in deltas))
-        store.write(path, "update_norms", stored := pd.DataFrame({"delta_norm": [norm]}))
-    return float(stored.delta_norm[0])
+def _delta_norm(workspace: Workspace, stage: Stage, names: list[str]) -> float:
+    update = Update(workspace.pair.members["base"], stage.model, workspace.pair.devices["rl"])
+    deltas = (update.delta(name) for name in names if update.may_change(name))
+    return math.hypot(*(spectra.norm(spectra.as_matrix(delta)) for delta in deltas))

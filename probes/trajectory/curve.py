@@ -6,13 +6,14 @@ checkpoints.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...workbench.core.values import digest
-from ...workbench.stats.intervals import mean
+from ...workbench.stats.intervals import UNDEFINED, mean
 from ...workbench.storage import columns
 from ...workbench.storage.shard_store import ShardStore
 from ...workbench.storage.tables import declare, make_table
@@ -37,20 +38,25 @@ class Curve:
         texts: pd.DataFrame,
         base: str,
         cutoff: float,
-        *setting: Any,
+        training: str = "",
     ) -> None:
-        """`base` is the base's fingerprint, and `setting` all else that sets a curve apart."""
+        """`base` is the base's fingerprint. `training` tells apart curves that share a store."""
         self._store, self._tokenizer, self._texts, self._cutoff = store, tokenizer, texts, cutoff
         self._key = digest(base, texts[["rollout_id", "prompt_ids", "token_ids"]].to_dict("list"))
-        self._journal = store.path("trajectory_so_far", [self._key, cutoff, setting])
-        stored = store.read(self._journal)
-        self.points: dict[int, Point] = {
-            row["training_step"]: {name: value for name, value in row.items() if pd.notna(value)}
-            for row in ([] if stored is None else stored.to_dict("records"))
-        }
+        self._journal = self._journal_of(training)
         lengths = texts.token_ids.map(len).to_numpy()
         self._rows = np.repeat(np.arange(len(texts)), lengths)
         self._positions = np.concatenate([np.arange(length) for length in lengths])
+        self.points = self.points_of(training)
+
+    def points_of(self, training: str) -> dict[int, Point]:
+        """The stored points of a training on this text, by step, at this curve's cutoff."""
+        stored, points = self._store.read(self._journal_of(training)), {}
+        for row in [] if stored is None else stored.to_dict("records"):
+            point = {name: value for name, value in row.items() if pd.notna(value)}
+            tokens = self._tokens(point["fingerprint"])
+            points[point["training_step"]] = point | self._changed_share(tokens)
+        return points
 
     def forget_after(self, step: int) -> None:
         """For a training that has gone back, and takes those steps again."""
@@ -62,7 +68,6 @@ class Curve:
         source: str,
         fingerprint: str,
         read: Callable[[], tuple[Reading, Reading]],
-        **further_columns: Any,
     ) -> Point:
         """`read` gives the base's reading and the model's. It is called only for a new model."""
         if self.points.get(step, {}).get("fingerprint") not in (None, fingerprint):
@@ -74,7 +79,7 @@ class Curve:
             self._store.write(path, CURVE_TOKENS, tokens)
         previous_step, top_before = self._previous(step) or (None, tokens.top_base)
         has_flipped, is_decision = tokens.top_id != top_before, tokens.top_id != tokens.top_base
-        point = further_columns | {
+        point = {
             "model": f"step-{step}" if step or is_decision.any() else "base",
             "source": source,
             "fingerprint": fingerprint,
@@ -86,21 +91,22 @@ class Curve:
             "flipped_back": int((has_flipped & ~is_decision).sum()),
         }
         by_position = {"js_base": tokens.js, "kl": tokens.kl, "entropy": tokens.entropy}
-        by_position |= {"changed_share": tokens.js > self._cutoff, "decision_share": is_decision}
-        for name, values in by_position.items():
+        for name, values in (by_position | {"decision_share": is_decision}).items():
             point |= mean(values, self._rows).columns(name)
-        self.points[step] = point
+        self.points[step] = point = point | self._changed_share(tokens)
         if self._store.load(RECENT_FLIPS, self._flips_key(point)) is None:
             path = self._store.path(RECENT_FLIPS, self._flips_key(point))
             self._store.write(path, RECENT_FLIPS, self._flips(point, tokens, top_before))
         return point
 
-    def saved(self) -> CurveResult:
+    def saved(self, further_columns: Callable[[Point], Point] | None = None) -> CurveResult:
         """The points so far, which become the tables of the store's step."""
         points = [self.points[step] for step in sorted(self.points)]
         table, stored = make_table(TRAJECTORY, points), self._store.read(self._journal)
         if stored is None or not stored.equals(table):
             self._store.write(self._journal, TRAJECTORY, table)
+        if further_columns:
+            table = make_table(TRAJECTORY, [point | further_columns(point) for point in points])
         for name in (TRAJECTORY, RECENT_FLIPS):
             self._store.tables.pop(name, None)
         self._store.save(TRAJECTORY, table)
@@ -113,6 +119,18 @@ class Curve:
                 flips.append(shard)
                 self._store.note_use(RECENT_FLIPS, path.relative_to(self._store.folder).as_posix())
         return CurveResult(table, pd.concat(flips, ignore_index=True), lost)
+
+    def top_tokens_of_base(self) -> pd.Series | None:
+        stored = (self._tokens(point["fingerprint"]) for point in self.points.values())
+        return next((tokens.top_base for tokens in stored if tokens is not None), None)
+
+    def _journal_of(self, training: str) -> Path:
+        return self._store.path("trajectory_so_far", [self._key, training])
+
+    def _changed_share(self, tokens: pd.DataFrame | None) -> Point:
+        if tokens is None:
+            return UNDEFINED.columns("changed_share")
+        return mean(tokens.js > self._cutoff, self._rows).columns("changed_share")
 
     def _tokens(self, fingerprint: str) -> pd.DataFrame | None:
         return self._store.load(CURVE_TOKENS, [self._key, fingerprint])

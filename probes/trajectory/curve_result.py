@@ -16,6 +16,7 @@ from .result import by_step
 
 DEFAULT_CUTOFF = 0.1
 _LISTED_POINTS, _LISTED_FLIPS = 12, 8
+_ROUNDING_JS = 1e-3
 
 
 class CurveResult(NamedTuple):
@@ -78,11 +79,18 @@ class CurveResult(NamedTuple):
                 f"took a new top token, and {last['flipped_back']:,} went back to the base's. "
                 f"{Estimate.of(last, 'decision_share').percent()} now differ from the base's."
             )
+        headline = f"by step {step:,}, training has changed {changed} of the base's tokens"
+        if caution := head_start(first):
+            findings.insert(1, caution)
+            headline = (
+                f"at step {step:,}, {changed} of the base's tokens are changed, and "
+                f"{first['changed_share']:.1%} already were at step 0"
+            )
         flips = self.recent_flips[self.recent_flips.training_step == step].head(_LISTED_FLIPS)
         return Outcome(
             findings=[*findings, *self.notes],
             summary={"checkpoints": points},
-            headline=f"by step {step:,}, training has changed {changed} of the base's tokens",
+            headline=headline,
             charts=self.charts(),
             details=[_points_table(points), *([_flips_table(flips, step)] if len(flips) else [])],
         )
@@ -93,6 +101,17 @@ def standing(point: Mapping[Any, Any], cutoff: float) -> str:
         f"At step {point['training_step']:,}, {Estimate.of(point, 'changed_share').percent()} of "
         f"tokens are changed (JS above {cutoff:g}), and the mean JS from the base is "
         f"{point['js_base']:.2g} nats."
+    )
+
+
+def head_start(point: Mapping[Any, Any]) -> str:
+    """Empty unless the point is at step 0 and differs from the base."""
+    if point["training_step"] or not point["js_base"] > _ROUNDING_JS:
+        return ""
+    return (
+        f"The model differs from the base before its first step, by a mean JS of "
+        f"{point['js_base']:.2g} nats, so the curve includes an earlier training. To leave that "
+        "out, give the callback the checkpoint that this training started from, as `base=`."
     )
 
 

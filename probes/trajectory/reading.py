@@ -53,9 +53,16 @@ class Reading(NamedTuple):
     def load(cls, path: Path, like: Model) -> "Reading":
         """`like` has the architecture of the model that was saved, and other weights."""
         tensors, readout = load_file(path), like.readout()
-        states, head = tensors.pop(_STATES), copy.deepcopy(like.module.get_output_embeddings())
-        vars(head).pop("forward", None)  # A trainer's patch would go on calling the live head.
-        head.load_state_dict(tensors)
+        states, live = tensors.pop(_STATES), like.module.get_output_embeddings()
+        if tensors.keys() <= {"weight", "bias"}:  # The live head may be wrapped in an adapter.
+            vocabulary, width = tensors["weight"].shape
+            head = torch.nn.Linear(width, vocabulary, "bias" in tensors, device="meta")
+            head.load_state_dict(tensors, assign=True)
+            head.to(live.weight.device).requires_grad_(False)
+        else:
+            head = copy.deepcopy(live)
+            vars(head).pop("forward", None)  # A trainer's patch would go on calling the live head.
+            head.load_state_dict(tensors)
         readout.module = SimpleNamespace(get_output_embeddings=lambda: head)
         return cls(states, readout)
 

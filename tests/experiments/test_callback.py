@@ -13,7 +13,7 @@ import torch
 import transformers
 from app_pages import chart_titles, opened
 from datasets import Dataset
-from peft import LoraConfig
+from peft import LoraConfig, get_peft_model
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments, set_seed
 from trl import GRPOConfig, GRPOTrainer
@@ -173,3 +173,55 @@ def test_a_point_that_fails_does_not_stop_the_training(llama, make_task, tmp_pat
     with pytest.warns(UserWarning, match="no point for step 2.*out of memory"):
         table = profiled(trainer, make_task()).table("trajectory")
     assert table.training_step.tolist() == [0, 4, 5] and table.previous_step[1] == 0
+
+
+@pytest.mark.parametrize("trained", [full], indirect=True)
+def test_a_resumed_curve_keeps_its_base_and_its_points(trained, llama, make_task, tmp_path):
+    folder = shutil.copytree(trained.trainer.args.output_dir, tmp_path / "again")
+
+    def resumed(checkpoint=folder / "checkpoint-4", **options):
+        return profiled(full(llama, folder), make_task(), checkpoint, **options)
+
+    with pytest.raises(fp.InputError, match="against another base"):
+        resumed(base=llama.folder / "rl")
+    run = resumed(base=llama.folder / "base", cutoff=0.69)
+    table, before = run.table("trajectory"), trained.run.table("trajectory")
+    assert np.allclose(table.js_base, before.js_base, atol=1e-6) and not run.record["warnings"]
+    assert table.changed_share[1] == 0 < before.changed_share[1]
+    shutil.copy(llama.folder / "rl/model.safetensors", folder / "checkpoint-4")
+    with pytest.warns(UserWarning, match="other weights than were measured"):
+        assert resumed().record["warnings"]
+
+
+def test_an_adapter_that_is_trained_further_has_a_head_start_unless_it_is_the_base(
+    llama, make_task, tmp_path
+):
+    def continued(folder):
+        trainer = full(llama, tmp_path / folder)
+        lora = LoraConfig(r=2, target_modules=["v_proj", "lm_head"], init_lora_weights=False)
+        trainer.model = trainer.model_wrapped = get_peft_model(trainer.model, lora)
+        return trainer
+
+    with pytest.warns(UserWarning, match="differs from the base before its first step"):
+        run = profiled(continued("on"), make_task())
+    assert "already were at step 0" in run.headline
+    copy.deepcopy((trainer := continued("off")).model).merge_and_unload().save_pretrained(
+        start := tmp_path / "start"
+    )
+    tiny.tokenizer().save_pretrained(start)
+    run = profiled(trainer, make_task(), base=start)
+    assert run.table("trajectory").js_base[0] < 1e-6 and "already" not in run.headline
+    again = profiled(continued("off"), make_task(), tmp_path / "off/checkpoint-4")
+    assert np.allclose(
+        again.table("trajectory").js_base, run.table("trajectory").js_base, atol=1e-6
+    )
+
+
+def test_a_training_that_is_stopped_after_a_step_has_its_last_point(llama, make_task, tmp_path):
+    class StopAtTheSave(transformers.TrainerCallback):
+        def on_save(self, args, state, control, **_):
+            control.should_training_stop = True
+
+    (trainer := full(llama, tmp_path)).add_callback(StopAtTheSave())
+    table = profiled(trainer, make_task(), every=10).table("trajectory")
+    assert table.training_step.tolist() == [0, 2] and table.js_base[1] > 0

@@ -118,9 +118,58 @@ def test_what_cannot_be_watched_is_named_at_once(llama, config, tmp_path):
         "needs a glob": {"glob": [str(llama.folder / "rl")]},
         "Remove `pair.rl`": {"rl": str(llama.folder / "rl")},
         "would move its earlier points": {"steps": [{"trajectory": {"reference": "rl"}}]},
+        "run it afterwards": {"steps": ["trajectory", "forecast"]},
         "No whole checkpoint came": {},
     }
     for message, changes in cases.items():
         with pytest.raises(fp.InputError, match=message):
             fp.watch(config(**changes), tmp_path / "run", patience=0)
         assert not (tmp_path / "run").exists()
+
+
+@pytest.fixture
+def save(llama, tmp_path):
+    def save_as(name, seed):
+        return tiny.save(tiny.nudged(llama.base, seed=seed), tmp_path / name)
+
+    return save_as
+
+
+def watched(path, until):
+    run = fp.watch(path, path.parent / "run", until=until, interval=0.01)
+    return run.table("trajectory").set_index("training_step"), " ".join(run.steps[0]["findings"])
+
+
+def test_points_outlive_new_options_and_a_move_but_not_another_training(config, save, tmp_path):
+    gone, _ = save("out/epoch0_step10", 10), save("out/epoch1_step20", 20)
+    first, _ = watched(config("out/epoch*"), 20)
+    shutil.rmtree(gone)
+    (tmp_path / "out").rename(tmp_path / "moved")
+    options = {"cutoff": 0, "geometry": False}
+    table, _ = watched(config("moved/epoch*", [{"trajectory": options}]), 20)
+    kept = ["js_base", "accuracy", "previous_step", "flipped"]
+    pd.testing.assert_frame_equal(table[kept], first[kept])
+    assert table.changed_share[10] == 1 > first.changed_share[10] and table.delta_norm.isna().all()
+    save("other/epoch0_step30", 30)
+    table, findings = watched(config("other/epoch*"), 30)
+    assert table.index.tolist() == [0, 30] and "have left the curve: 10, 20" in findings
+
+
+def test_a_checkpoint_that_is_written_again_abandons_the_later_ones(config, save):
+    for step in (10, 20):
+        save(f"out/checkpoint-{step}", step)
+    watched(path := config(steps=[{"trajectory": {"accuracy": False}}]), 20)
+    save("out/checkpoint-10", 11)
+    table, findings = watched(path, 20)
+    assert table.index.tolist() == [0, 10] and "until they are too: 20" in findings
+    save("out/checkpoint-20", 21)
+    assert watched(path, 20)[0].index.tolist() == [0, 10, 20]
+
+
+def test_a_checkpoint_that_has_diverged_is_skipped(llama, config, save, tmp_path, capsys):
+    save("out/checkpoint-10", 10), save("out/checkpoint-30", 30)
+    diverged = tiny.nudged(llama.base)
+    diverged.model.norm.weight.data[0] = np.nan
+    tiny.save(diverged, tmp_path / "out/checkpoint-20")
+    assert watched(config(), 30)[0].index.tolist() == [0, 10, 30]
+    assert "checkpoint-20. Its weights are not finite" in capsys.readouterr().err
