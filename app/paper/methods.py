@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from ...experiments.registry import built_in
 from ...experiments.stored import entry_of, options_of
 from ...workbench.core.errors import counted
+from ...workbench.stats.intervals import FEW_PROBLEMS
 from ...workbench.storage.record import StepRecord
 from ...workbench.storage.run import Run
 from ...workbench.storage.scope import NamedModel
@@ -42,6 +43,11 @@ def methods_latex(run: Run, entries: Sequence[StepRecord]) -> str:
     )
     if any(name.endswith("_seeds") for entry in entries for name in entry["tables"]):
         intervals += ". Where seeds are pooled, intervals also cover the variation between seeds"
+    if any("slices" in entry["tables"] for entry in entries):
+        intervals += (
+            f". In a slice of fewer than {FEW_PROBLEMS} problems, they are widened by Student's t, "
+            "and an accuracy's is never narrower than Wilson's"
+        )
     lines = [
         r"\begin{sloppypar}",
         rf"\paragraph{{Methods.}} We used forkpoint {version}~\cite{{forkpoint}}.",
@@ -128,6 +134,7 @@ def _sampled(sampling: dict[str, Any]) -> str:
 def _grading(run: Run, entries: Sequence[StepRecord]) -> str:
     grading = run.record["config"]["grading"]
     posed = [entry["id"] for entry in entries if entry["tables"].get("problems")]
+    posed = [name for name in posed if options_of(run, name).get("accuracy") is not False]
     if posed and grading["reward"]:
         scored = f"Responses were scored by {_stated(grading['reward'])}"
         if grading.get("outcome") == "reward":
@@ -171,6 +178,12 @@ def _settings(run: Run, entry: StepRecord) -> dict[str, Any]:
         if not (options["gate"] or options["gates"]):
             settings["gate"] = {"js": 0.1}
         settings["control"] = _CONTROLS.get(_stated(options["control"]), options["control"])
+    if name == "profile" and options["truncated"]:  # Its top-p is not that of the sampling.
+        settings["truncated"] = f"to top-p {options['top_p']:g}"
+    if name == "profile":
+        settings.pop("top_p", None)
+    if name == "trajectory" and options.get("reference") == "base":
+        settings["cutoff"] = options["cutoff"]
     usual = run.record["config"]["sampling"]
     for key, value in (options.get("sampling") or {}).items():
         if key != "batch_size" and value != usual.get(key):

@@ -20,7 +20,7 @@ PROCEDURES = {
         "nats) between their next-token distributions at each position, calling a position "
         "changed if its JS is above the cutoff",
         "meng2026sparse wang2025beyond",
-        "policy cutoff truncated top_p",
+        "policy cutoff",
     ),
     "reranking": Procedure(
         "On the base model's greedy responses, we classed each position by the rank that the base "
@@ -113,7 +113,13 @@ PROCEDURES = {
     ),
     "weights": Procedure("We measured the shape of the update to the weights", "zhu2025path"),
     "weight_edits": Procedure("We evaluated models with an edited update", "", "edits"),
-    "trajectory": Procedure("We followed the models' difference over checkpoints of training"),
+    "trajectory": Procedure(
+        "The model at each step of training read one fixed text, which the reference model wrote, "
+        "and we took its entropy and its Jensen-Shannon divergence (JS, in nats) from the base "
+        "at each position",
+        "",
+        "reference",
+    ),
     "forecast": Procedure("We forecast a later checkpoint from earlier ones", "", "methods"),
     "representations": Procedure(
         "We compared the two models' hidden states on the same tokens",

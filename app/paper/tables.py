@@ -80,6 +80,8 @@ def stored_table(run: Run, step_id: str, name: str) -> Table | None:
         if count > MOST_ROWS or (_ITEM_KEYS.intersection(columns) and not intervals(columns)):
             return None
     rows = run.table(name, step=step_id).drop(columns="step")
+    if {"source", "fingerprint"} <= {*rows.columns}:  # A local path would give its author away.
+        rows = rows.drop(columns=["source", "fingerprint"])
     if not 0 < len(rows) <= MOST_PRINTED_ROWS:
         return Table(name, None, rows)
     cells = _cells(rows)

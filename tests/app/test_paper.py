@@ -220,6 +220,17 @@ def test_the_methods_state_the_runs_settings_and_cite_only_what_it_used(stored, 
     text = methods_latex(fp.Run(stored.folder, record), entries)
     assert all(part in text for part in ("17 responses", "temperature 0.35", r"top\_k = 13"))
     assert "meng2026sparse" in text and "wang2022" not in text and "wang2022" in methods
+    assert "Student" not in text and "top\\_p" not in text
+    entries[0]["tables"]["slices"] = []
+    assert "widened by Student" in methods_latex(fp.Run(stored.folder, record), entries)
+
+
+def test_no_file_holds_a_path_of_the_authors_machine(stored, written):
+    record = stored.record
+    folder = str(Path(record["steps"][0]["models"]["base"]["source"]).parent)
+    assert Path(folder).is_absolute() and "trajectory" in stored.tables
+    files = [file for file in written[0].rglob("*") if file.suffix in (".tex", ".csv", ".svg")]
+    assert not [file.name for file in files if folder in file.read_text()]
 
 
 def test_every_analysis_has_a_sentence_and_every_paper_is_one_that_the_manual_names():
