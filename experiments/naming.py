@@ -14,10 +14,10 @@ from ..workbench.storage.scope import scopes
 # Findings quote a model's text with `repr`, and options with backticks.
 _QUOTED = r"""(?<!\w)'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`"""
 _ROLE = r"(?<![\w/-])(?:[Tt]he RL model|RL model|RL)(?![\w/-])"
-# Not a chart's title, by which programs ask for it, nor anything that holds data.
+# Not a chart's title, by which programs ask for it, nor the text of an example.
 _PROSE = {
     *("findings", "key_finding", "headline", "takeaway", "caption", "label", "note"),
-    *("columns", "rows", "name", "x_title", "y_title", "value_title"),
+    *("columns", "rows", "name", "x", "x_title", "y_title", "value_title"),
 }
 
 

@@ -46,7 +46,7 @@ class RunModels:
 
     def pair(self, spec: PairSpec) -> "ModelPair":
         """Steps with the same spec get the same pair, and so share what is loaded."""
-        step_rl = None if spec.rl == self._experiment.pair.rl else spec.rl
+        as_written = spec.rl
         if spec.rl and (name := spec.rl.path) in (*self.trainings, *self._experiment.models):
             stands_in = name in self.trainings.keys() - self.trained
             rl = self.named(name).edited(None if stands_in else spec.rl.edit)
@@ -60,9 +60,11 @@ class RunModels:
             try:
                 self._pairs[spec] = self._opened(spec).checked()
             except InputError as error:
-                if not step_rl:
+                trained = {step.pair.rl for step in self._experiment.steps if step.pair}
+                if not as_written or not trained - {None, self._experiment.pair.rl}:
                     raise
-                raise InputError(f"With {self._experiment.name_of(step_rl)}: {error}") from error
+                name = self._experiment.name_of(as_written)
+                raise InputError(f"{error} (This pair's trained model is {name}.)") from error
         return self._pairs[spec]
 
     def _opened(self, spec: PairSpec) -> "ModelPair":

@@ -78,7 +78,7 @@ def _verdict(result: SteeringResult, row: Row, control: Row) -> str:
         is_first = row["method"] == result.steering.method[0]
         return text + f" There is no gain to recover: {reason}." * is_first
     text = (
-        f"With RL switched off, adding {added} to the base recovers "
+        f"With the trained model switched off, adding {added} to the base recovers "
         f"{share_of_gain(Estimate.of(row, 'recovery'))}, against {_share(control, 'recovery')} "
         "for random vectors of the same size."
     )

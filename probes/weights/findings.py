@@ -124,8 +124,9 @@ def _principal_overlap(summary: dict[str, Any]) -> str:
 def _lora_caution(rank: int) -> str:
     return (
         f"This comes from a LoRA adapter of rank {rank}, so some of that follows from LoRA and not "
-        f"from RL: the spectrum ends at {rank} values, the stable rank is at most {rank}, the top "
-        f"direction holds at least {1 / rank:.0%}, and tensors without an adapter cannot change. "
+        f"from the training: the spectrum ends at {rank} values, the stable rank is at most "
+        f"{rank}, the top direction holds at least {1 / rank:.0%}, and tensors without an adapter "
+        "cannot change. "
         "The update is dense where it applies: there, unchanged entries and principal overlap "
         "show only what a merge into bfloat16 would round away."
     )

@@ -60,7 +60,7 @@ def test_a_slice_that_is_called_rl_keeps_its_name(study, tmp_path):
 
 def test_a_warning_and_a_refusal_name_the_model_that_they_concern(study, tmp_path):
     changes = {"models": {"DAPO": "dapo", "untrained": "plain"}, "steps": ["sample"]}
-    with pytest.raises(fp.InputError, match=r"^With untrained: The two models have identical"):
+    with pytest.raises(fp.InputError, match=r"identical weights.*trained model is untrained"):
         run_beside(study, tmp_path, changes)
     run = run_beside(study, tmp_path, changes | {"pair.allow_identical": True})
     [warning] = [warning for warning in run.record["warnings"] if "identical" in warning]
