@@ -42,8 +42,9 @@ def test_the_wheel_holds_every_file_of_the_five_folders_and_no_other_package(whe
     files = [
         p for room in ROOMS for p in (ROOT / room).rglob("*") if p.is_file() and p.suffix != ".pyc"
     ]
-    # The demo's earlier checkpoints would make the wheel several times as large.
-    files = [p for p in files if not p.is_relative_to(ROOT / "experiments/demo/checkpoints")]
+    # No recipe reads the planted memory.
+    planted = ROOT / "experiments/demo/checkpoints/planted"
+    files = [p for p in files if not p.is_relative_to(planted)]
     expected = {p.relative_to(ROOT).as_posix() for p in files} | {
         "__init__.py",
         "__init__.pyi",

@@ -1,6 +1,5 @@
 # Several trained models on several sets of problems, in one table.
 #   forkpoint run experiment.yaml --out runs/study
-# The bundled pair's checkpoints are in a clone of forkpoint, and not in the installed package.
 
 pair: {base: HuggingFaceTB/SmolLM2-135M, dtype: float32}
 

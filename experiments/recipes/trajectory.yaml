@@ -1,6 +1,5 @@
 # At which step did each decision change, and could the end have been foreseen?
 #   forkpoint run experiment.yaml --out runs/trajectory
-# The bundled pair's checkpoints are in a clone of forkpoint, and not in the installed package.
 
 pair:
   base: HuggingFaceTB/SmolLM2-135M
