@@ -95,7 +95,7 @@ class Plan:
     def rl_name(self, step: Analysis) -> str | None:
         """What the config calls the step's trained model, if it has one."""
         pair = step.pair or self._experiment.pair
-        return pair.rl and self._experiment.name_of(pair.rl)
+        return self._experiment.name_of(pair.rl) if pair.rl else None
 
     def ready(self, number: int) -> "tuple[Analysis, Workspace]":
         """A step whose turn has come: over the real adapters, and with the devices to itself."""

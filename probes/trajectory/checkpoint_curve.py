@@ -66,7 +66,7 @@ def follow_checkpoints(
             continue
         if graded:
             scored, path = pd.DataFrame([_accuracy(sampler, stage.name)]), scores_path(fingerprint)
-            if not scored.equals(store.read(path)):
+            if (stored := store.read(path)) is None or not stored.equals(scored):
                 store.write(path, "checkpoint_scores", scored)
         if parts and store.read(path := norm_path(fingerprint)) is None:
             norm = pd.DataFrame({"delta_norm": [_delta_norm(workspace, stage, names)]})
