@@ -1,7 +1,7 @@
 """Running an experiment's steps in a folder that this process holds."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -84,10 +84,12 @@ def _run_step(plan: Plan, number: int, record: RunRecord, folder: Path) -> None:
         name_rl(entry, record, _users_words(step, workspace, plan.slicing))
 
 
-def _users_words(step: Analysis, workspace: "Workspace", slicing: Slicing) -> list[str]:
-    problems = workspace.task.problems if workspace.has_problems else ()
-    options = step.model_dump_json(exclude={"pair", "problems"})
-    return [options, *slicing.words(step), *(problem.id for problem in problems)]
+def _users_words(step: Analysis, workspace: "Workspace", slicing: Slicing) -> Iterator[str]:
+    """Lazily, since a run of one trained model never asks for them."""
+    yield step.model_dump_json(exclude={"pair", "problems"})
+    yield from slicing.words(step)
+    if workspace.has_problems:
+        yield from (problem.id for problem in workspace.task.problems)
 
 
 def outcome_of(step: Analysis, workspace: "Workspace", slicing: Slicing) -> Outcome:
